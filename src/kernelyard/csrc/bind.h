@@ -18,6 +18,13 @@ using torch::stable::Tensor;
 
 void check_runtime(int error) { STD_TORCH_CHECK(error == 0, "kernelyard: ", kernelyard_error_string(error)); }
 
+// Tensor::scalar_type asks torch for each dtype's code in turn, which shows in the time of a call.
+int32_t dtype_code(const Tensor& tensor) {
+  int32_t code;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
+  return code;
+}
+
 void* current_stream(int device) {
   void* stream = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device, &stream));

@@ -61,27 +61,29 @@ void make_contiguous(Tensor& tensor) {
 // The same rules as check_arguments in ops/rmsnorm.py, which serves the other devices and tracing.
 void check_rmsnorm(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& scale,
                    bool is_moe) {
-  const ScalarType dtype = input.scalar_type();
-  STD_TORCH_CHECK(dtype == ScalarType::BFloat16 || dtype == ScalarType::Half,
-                  "input `a` must be bfloat16 or float16, not ", dtype);
+  const int32_t dtype = dtype_code(input);
+  STD_TORCH_CHECK(dtype == aoti_torch_dtype_bfloat16() || dtype == aoti_torch_dtype_float16(),
+                  "input `a` must be bfloat16 or float16, not ", input.scalar_type());
   const int64_t hidden = input.dim() ? input.sizes().back() : 0;
   STD_TORCH_CHECK(hidden >= 1 && hidden <= kMaxHidden, "input `a` must have a last dimension of 1 to ",
                   kMaxHidden, ", not ", hidden);
+  const int gpu = input.is_cuda() ? input.get_device_index() : -1;
   const auto beside_input = [&](const Tensor& other) {
-    return input.is_cuda() && other.is_cuda() && other.get_device_index() == input.get_device_index();
+    return other.is_cuda() && other.get_device_index() == gpu;
   };
-  STD_TORCH_CHECK(weight.scalar_type() == dtype, "`weight` must have the input's dtype, ", dtype, ", not ",
-                  weight.scalar_type());
-  STD_TORCH_CHECK((weight.dim() == 1 || weight.dim() == 2) && weight.sizes().back() == hidden &&
-                      weight.numel() == hidden,
+  STD_TORCH_CHECK(dtype_code(weight) == dtype, "`weight` must have the input's dtype, ", input.scalar_type(),
+                  ", not ", weight.scalar_type());
+  const auto shape = weight.sizes();
+  STD_TORCH_CHECK((shape.size() == 1 || (shape.size() == 2 && shape[0] == 1)) && shape.back() == hidden,
                   "`weight` must have shape [", hidden, "] or [1, ", hidden, "]");
   STD_TORCH_CHECK(beside_input(weight) || (input.is_cpu() && weight.is_cpu()),
                   "`weight` must be on the same device as input `a`");
   if (!scale) return;
-  STD_TORCH_CHECK(scale->scalar_type() == ScalarType::Float, "`scale` must be float32, not ",
+  STD_TORCH_CHECK(dtype_code(*scale) == aoti_torch_dtype_float32(), "`scale` must be float32, not ",
                   scale->scalar_type());
-  STD_TORCH_CHECK(scale->numel() == 2 || (scale->numel() == 1 && !is_moe), "`scale` must have ",
-                  is_moe ? "2 elements with is_moe" : "1 or 2 elements", ", not ", scale->numel());
+  const int64_t count = scale->numel();
+  STD_TORCH_CHECK(count == 2 || (count == 1 && !is_moe), "`scale` must have ",
+                  is_moe ? "2 elements with is_moe" : "1 or 2 elements", ", not ", count);
   STD_TORCH_CHECK(beside_input(*scale) || scale->is_cpu(),
                   "`scale` must be on the CPU or on the same device as input `a`");
 }
@@ -96,7 +98,7 @@ struct NormInputs {
   NormInputs(Tensor& input, Tensor& weight, std::optional<Tensor>& scale)
       : hidden(weight.numel()),
         rows(input.numel() / hidden),
-        dtype(input.scalar_type() == ScalarType::BFloat16 ? kKernelyardBFloat16 : kKernelyardFloat16) {
+        dtype(dtype_code(input) == aoti_torch_dtype_bfloat16() ? kKernelyardBFloat16 : kKernelyardFloat16) {
     const std::optional<int64_t> found = row_stride(input);
     if (!found) make_contiguous(input);
     stride = found.value_or(hidden);
@@ -118,7 +120,8 @@ std::vector<Tensor> fused_rmsnorm_with_scale(Tensor input, Tensor weight, std::o
   const int device = input.get_device_index();
   const torch::stable::accelerator::DeviceGuard guard(device);
 
-  std::vector<Tensor> outputs{dense_like(input, fp8_dtype(device), device)};
+  std::vector<Tensor> outputs;
+  outputs.push_back(dense_like(input, fp8_dtype(device), device));
   if (is_moe) {
     outputs.push_back(dense_like(input, aoti_torch_dtype_float32(), device));
     outputs.push_back(dense_like(input, fp8_dtype(device), device));
@@ -138,9 +141,8 @@ void check_written(const char* name, const Tensor& tensor, const Tensor& input, 
                    const char* dtype_name, int64_t width) {
   STD_TORCH_CHECK(tensor.is_cuda() && tensor.get_device_index() == input.get_device_index(), "`", name,
                   "` must be on the same device as input `a`");
-  int32_t actual;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &actual));
-  STD_TORCH_CHECK(actual == dtype, "`", name, "` must have ", dtype_name, ", not ", tensor.scalar_type());
+  STD_TORCH_CHECK(dtype_code(tensor) == dtype, "`", name, "` must have ", dtype_name, ", not ",
+                  tensor.scalar_type());
   const auto sizes = tensor.sizes(), wanted = input.sizes();
   STD_TORCH_CHECK(sizes.size() == wanted.size() && sizes.back() == width &&
                       std::equal(wanted.begin(), wanted.end() - 1, sizes.begin()),
@@ -159,11 +161,7 @@ void rmsnorm_quant(Tensor input, Tensor weight, std::optional<Tensor> scale, std
 
   const NormInputs in(input, weight, scale);
   check_written("out", out, input, fp8_dtype(device), "the device's fp8 dtype", in.hidden);
-  if (residual) {
-    const int32_t dtype =
-        in.dtype == kKernelyardBFloat16 ? aoti_torch_dtype_bfloat16() : aoti_torch_dtype_float16();
-    check_written("residual", *residual, input, dtype, "the input's dtype", in.hidden);
-  }
+  if (residual) check_written("residual", *residual, input, dtype_code(input), "the input's dtype", in.hidden);
   const bool per_group = scales && scales->dim() && scales->sizes().back() != 1;
   const int scales_per_row = per_group ? (in.hidden + kGroup - 1) / kGroup : 1;
   if (scales) {
