@@ -35,7 +35,7 @@ def cold_times(jobs: list[Job]) -> dict[str, dict[str, list[float]]]:
     """By implementation, then by case: one figure for each job."""
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in (row for job in jobs for row in job.rows if "cold" in row.timings):
-        times[row.impl]["×".join(map(str, row.params.values()))].append(row.timings["cold"].median_us)
+        times[row.impl]["{hidden}×{batch}".format_map(row.params)].append(row.timings["cold"].median_us)
     return times
 
 

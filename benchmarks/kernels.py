@@ -23,7 +23,6 @@ from kernelyard.report.blocks import Cell, Heading, Table
 from kernelyard.report.markdown import as_markdown
 from kernelyard.schema import Job, Request, Source
 from kernelyard.settings import Settings
-from kernelyard.suites.catalog import RMSNORM
 
 SECTIONS = ["peers", "pdl", "host", "cliffs", "compile"]
 HIDDEN_SIZES = [2880, 3584, 4096, 5120, 7168, 8192, 16384]
@@ -104,19 +103,11 @@ def cliffs(client: Client) -> None:
 
 
 def against_compile(client: Client) -> None:
-    job = bench(client, suite="rmsnorm_quant", params=FORMS, impls=["kernelyard", "torch_compile"])
-    show_forms(job)
-
-
-def show_forms(job: Job) -> None:
     summary = []
     for scale, residual in itertools.product(*FORMS.values()):
-        rows = [
-            row.model_copy(update={"params": {name: row.params[name] for name in RMSNORM.params}})
-            for row in job.rows
-            if (row.params["scale"], row.params["residual"]) == (scale, residual)
-        ]
-        times = times_of(job.model_copy(update={"rows": rows}))
+        params = {"scale": [scale], "residual": [residual]}
+        job = bench(client, suite="rmsnorm_quant", params=params, impls=["kernelyard", "torch_compile"])
+        times = times_of(job)
         ahead = sum(us < times["torch_compile"][case] for case, us in times["kernelyard"].items())
         figures = ratios(times, "torch_compile", "kernelyard")[1:]
         summary.append([scale + " + residual" * residual, f"{ahead} of {len(times['kernelyard'])}", *figures])
