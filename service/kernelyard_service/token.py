@@ -11,11 +11,11 @@ from kernelyard.settings import Settings
 
 
 def load_token(settings: Settings) -> str:
-    path = settings.state_dir / "token"
+    path = settings.token_file
     try:
         if settings.token is None and not path.exists():
             _create(path)
-        token = (settings.token or path.read_text(encoding="utf-8-sig", errors="replace")).strip()
+        token = (settings.token or settings.kept_token()).strip()
     except OSError as error:
         raise Refused(f"cannot keep the token in {path}: {error.strerror}") from None
     if not (token and token.isascii() and token.isprintable()):

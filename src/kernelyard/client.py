@@ -3,15 +3,16 @@
 import codecs
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from kernelyard.errors import Refused
+from kernelyard.report.wording import case_pairs
 from kernelyard.schema import DeviceStatus, Format, History, Job, Kind, Mode, Request, State, SuiteInfo
 from kernelyard.settings import Settings
 
@@ -68,7 +69,7 @@ class Client:
 
     def report(self, id: str, format: Format) -> str:
         """An ended job, as the service renders it. A plain client cannot draw `svg` itself."""
-        return self._send("GET", _job_path(id), False, params={"format": format}).text
+        return self._send("GET", _job_path(id), params={"format": format}).text
 
     def page(self, id: str) -> str:
         """The job's address for a browser."""
@@ -84,7 +85,7 @@ class Client:
         limit: int = 50,
     ) -> list[Job]:
         """The newest jobs that match, without their rows and tests."""
-        params = _query(state=state, kind=kind, suite=suite, label=_pairs(labels))
+        params = _query(state=state, kind=kind, suite=suite, label=case_pairs(labels or {}))
         found: list[Job] = []
         while len(found) < limit:
             page = self._call(
@@ -108,9 +109,9 @@ class Client:
         limit: int = 50,
     ) -> History:
         """One case's newest figures. If `params` leaves several cases, only their list."""
-        query = _query(suite=suite, param=_pairs(params), impl=impls, mode=mode, device=device)
+        query = _query(suite=suite, param=case_pairs(params or {}), impl=impls, mode=mode, device=device)
         return self._call(
-            History, "GET", "/history", params=query | _query(label=_pairs(labels), limit=limit)
+            History, "GET", "/history", params=query | _query(label=case_pairs(labels or {}), limit=limit)
         )
 
     def log(self, id: str, follow: bool = False) -> Iterator[str]:
@@ -119,7 +120,7 @@ class Client:
         offset, complete = 0, False
         while not complete:
             response = self._send(
-                "GET", f"{_job_path(id)}/log", True, params={"follow": follow, "offset": offset}
+                "GET", f"{_job_path(id)}/log", stream=True, params={"follow": follow, "offset": offset}
             )
             try:
                 for chunk in response.iter_bytes():
@@ -140,9 +141,7 @@ class Client:
     def upload(self, path: Path) -> str:
         """Sends a tar.gz, and returns the id for `Source.upload`."""
         with path.open("rb") as file:
-            return self._call(dict[str, str], "POST", "/sources", content=file, rewind=lambda: file.seek(0))[
-                "id"
-            ]
+            return self._call(dict[str, str], "POST", "/sources", file=file)["id"]
 
     def gpus(self) -> list[DeviceStatus]:
         return self._call(list[DeviceStatus], "GET", "/gpus")
@@ -151,7 +150,7 @@ class Client:
         return self._call(list[SuiteInfo], "GET", "/suites")
 
     def _call(self, shape: type[T], method: str, path: str, **options: Any) -> T:
-        response = self._send(method, path, False, **options)
+        response = self._send(method, path, **options)
         try:
             # A newer service's jobs may hold requests with fields that this client would refuse to send.
             return TypeAdapter(shape).validate_json(response.content, extra="ignore")
@@ -159,11 +158,14 @@ class Client:
             raise Unavailable(f"{self.url} did not reply as a Kernelyard service does") from None
 
     def _send(
-        self, method: str, path: str, stream: bool, rewind: Callable[[], object] = tuple, **options: Any
+        self, method: str, path: str, stream: bool = False, file: BinaryIO | None = None, **options: Any
     ) -> httpx.Response:
+        """`file` is the body, which each attempt reads from its start."""
         deadline, pause = None, 0.05
         while True:
-            rewind()
+            if file:
+                file.seek(0)
+                options["content"] = file
             failure: Exception
             try:
                 response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
@@ -196,10 +198,6 @@ class Client:
 
 def _query(**filters: Any) -> dict[str, Any]:
     return {name: value for name, value in filters.items() if value}
-
-
-def _pairs(values: Mapping[str, object] | None) -> list[str]:
-    return [f"{name}={value}" for name, value in (values or {}).items()]
 
 
 def _job_path(id: str) -> str:

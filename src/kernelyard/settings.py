@@ -65,6 +65,14 @@ class Settings(BaseSettings):
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().absolute()  # Workers run in another directory.
 
+    @property
+    def token_file(self) -> Path:
+        """Where a service that is given no token keeps the one that it makes."""
+        return self.state_dir / "token"
+
+    def kept_token(self) -> str:
+        return self.token_file.read_text(encoding="utf-8-sig", errors="replace")
+
 
 def require_writable(directory: Path, name: str) -> None:
     """Makes the directory of the setting `<name>_dir` if need be. Raises Refused if it takes no file."""

@@ -47,13 +47,13 @@ def test_a_local_job_prints_only_its_table_on_standard_output():
 
 
 def test_a_wrong_kernel_exits_with_1_and_leaves_junit_and_a_log(server, tmp_path):
-    write_suite(tmp_path, off="print('said this'); x = x + 1")
+    write_suite(tmp_path, off="print('said \\033[1mthis\\007'); x = x + 1")
     arguments = ["test", "suite.py", "--device", "cpu", "--junit", "out/junit.xml", "--label", "pr=7"]
     done = kernelyard(*arguments, cwd=tmp_path, env=server.client_env)
     assert (done.returncode, done.stdout.split(":")[0]) == (1, "FAILED")
     assert "<failure" in (tmp_path / "out/junit.xml").read_text()
     [_, listed] = kernelyard("jobs", "--label", "pr=7", env=server.client_env).stdout.splitlines()
-    assert "said this" in kernelyard("log", listed.split()[0], env=server.client_env).stdout
+    assert r"said this\x07" in kernelyard("log", listed.split()[0], env=server.client_env).stdout
 
 
 def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
@@ -93,6 +93,12 @@ def test_bad_usage_exits_with_2_and_names_the_cause(server, arguments, words):
     done = kernelyard(*arguments, env=server.client_env)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+def test_a_token_file_that_cannot_be_read_is_no_token(server, tmp_path):
+    (tmp_path / "token").mkdir()
+    done = kernelyard("jobs", env=environment(server=server.url, state_dir=tmp_path))
+    assert (done.returncode, "Traceback" in done.stderr, "token" in done.stderr.lower()) == (2, False, True)
 
 
 def test_a_service_that_is_gone_exits_with_3(tmp_path):

@@ -226,6 +226,11 @@ def test_markdown_mentions_nobody_and_links_nowhere():
     assert not re.search(r"@\w|#12|[^\\]://|www\.", report)
 
 
+def test_colours_are_dropped_and_other_controls_are_spelled_out():
+    message = "\x1b[01;31m\x1b[Kerror:\x1b[m\x1b[K no \x1b[2Jway"
+    assert r"error: no \x1b[2Jway" in render(job(error={"kind": "build", "message": message}), "text")
+
+
 def speaking(text):
     return job(
         row(text, timing(1), {text: text, "n": text}, differs=text, warnings=[text]),

@@ -11,8 +11,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kernelyard.report.wording import cause, printable, subject
-from kernelyard.schema import Case
+from kernelyard.report.wording import case_pairs, cause, printable, subject
 from kernelyard_service.api.access import require_token
 from kernelyard_service.api.problems import STATUSES, describe
 
@@ -28,10 +27,6 @@ def address(path: str, **query: object) -> str:
     """Relative to the service's root. Empty parameters are left out."""
     text = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{path}?{text}" if text else path
-
-
-def case_pairs(case: Case) -> list[str]:
-    return [f"{name}={value}" for name, value in case.items()]
 
 
 _templates = Environment(

@@ -1,7 +1,6 @@
 """The command line. Tables go to standard output; progress and errors to standard error."""
 
 import sys
-from collections.abc import Callable
 
 import typer
 from pydantic import ValidationError
@@ -36,21 +35,17 @@ app = typer.Typer(
 app.command("bench", help="Check and time a suite, and print its table.")(submit.run)
 app.command("test", help="Check a suite without timing it, or run a source's pytest.")(submit.run)
 app.command("exec", context_settings={"allow_interspersed_args": False})(machine.execute)
-COMMANDS: list[Callable[..., None]] = [
-    *(machine.build, machine.gpus, machine.doctor),
-    *(
-        service.serve,
-        service.jobs,
-        history.history,
-        service.log,
-        service.cancel,
-        service.token,
-        service.node,
-        service.certificate,
-    ),
-]
-for command in COMMANDS:
-    app.command()(command)
+app.command()(machine.build)
+app.command()(machine.gpus)
+app.command()(machine.doctor)
+app.command()(service.serve)
+app.command()(service.jobs)
+app.command()(history.history)
+app.command()(service.log)
+app.command()(service.cancel)
+app.command()(service.token)
+app.command()(service.node)
+app.command()(service.certificate)
 
 
 def main() -> None:

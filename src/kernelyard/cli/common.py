@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelyard.client import Client
-from kernelyard.errors import Refused
+from kernelyard.report.wording import printable
 from kernelyard.settings import Settings
 
 LOCAL_SERVER = "http://127.0.0.1:8000"
@@ -30,11 +31,6 @@ class Exit(IntEnum):
     REFUSED = 2
     SERVICE = 3
     INTERRUPTED = 130
-
-
-def printable(text: str) -> str:
-    """Jobs choose their own names and output, and must not drive the reader's terminal."""
-    return re.sub(r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def say(text: str) -> None:
@@ -56,21 +52,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def connect(server: str | None) -> Client:
     """On the service's own machine, the token that it made is used."""
-    settings = Settings()
-    token, kept = settings.token, settings.state_dir / "token"
-    if token is None and kept.exists() and is_loopback(server or LOCAL_SERVER):
-        token = kept.read_text(encoding="utf-8-sig")
-    return Client(server or LOCAL_SERVER, token)
+    settings, url = Settings(), server or LOCAL_SERVER
+    token = settings.token
+    if token is None and _is_loopback(url):
+        with suppress(OSError):  # The service then says that a token is needed.
+            token = settings.kept_token()
+    return Client(url, token)
 
 
-def is_loopback(url: str) -> bool:
+def _is_loopback(url: str) -> bool:
     return bool(re.fullmatch(r"(https?://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?/?", url.strip()))
-
-
-def pairs(flag: str, entries: Iterable[str] | None) -> list[tuple[str, str]]:
-    """Splits repeated NAME=VALUE options."""
-    split = [entry.partition("=") for entry in entries or ()]
-    for name, equals, _ in split:
-        if not (name.strip() and equals):
-            raise Refused(f"{flag} takes NAME=VALUE, not {name + equals!r}")
-    return [(name.strip(), value) for name, _, value in split]

@@ -2,10 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from kernelyard.cli.common import pairs
 from kernelyard.errors import Refused
 from kernelyard.schema import Grid, Value
 from kernelyard.sources import pack
@@ -17,6 +17,15 @@ GIT_URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
 def listed(entries: list[str] | None) -> list[str] | None:
     """`--impl a,b` is `--impl a --impl b`."""
     return entries and [word.strip() for entry in entries for word in entry.split(",") if word.strip()]
+
+
+def pairs(flag: str, entries: Iterable[str] | None) -> list[tuple[str, str]]:
+    """Splits repeated NAME=VALUE options."""
+    split = [entry.partition("=") for entry in entries or ()]
+    for name, equals, _ in split:
+        if not (name.strip() and equals):
+            raise Refused(f"{flag} takes NAME=VALUE, not {name + equals!r}")
+    return [(name.strip(), value) for name, _, value in split]
 
 
 def parse_params(entries: list[str] | None) -> Grid:

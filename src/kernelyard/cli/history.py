@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kernelyard.cli.common import Server, connect, pairs, print_report
-from kernelyard.cli.flags import listed
+from kernelyard.cli.common import Server, connect, print_report
+from kernelyard.cli.flags import listed, pairs
 from kernelyard.report.history import render_history
 from kernelyard.schema import Mode
 

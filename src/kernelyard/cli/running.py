@@ -10,7 +10,8 @@ from pathlib import Path
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from kernelyard.cli.common import Exit, connect, printable, say, stderr
+from kernelyard.cli.common import Exit, connect, say, stderr
+from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, State
 from kernelyard.settings import Settings
 from kernelyard.sources import redacted, upload_path

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kernelyard.cli.common import Server, connect, pairs, print_table, printable
-from kernelyard.report.wording import cause, subject
+from kernelyard.cli.common import Server, connect, print_table
+from kernelyard.cli.flags import pairs
+from kernelyard.report.wording import cause, printable, subject
 from kernelyard.schema import State
 from kernelyard.settings import Settings
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from kernelyard.cli.common import Exit, Server, connect, pairs, print_report
-from kernelyard.cli.flags import baseline_form, listed, locate_suite, parse_params, source_form
+from kernelyard.cli.common import Exit, Server, connect, print_report
+from kernelyard.cli.flags import baseline_form, listed, locate_suite, pairs, parse_params, source_form
 from kernelyard.cli.running import run_here, run_there
 from kernelyard.errors import Refused
 from kernelyard.report import render

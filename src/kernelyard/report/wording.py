@@ -1,19 +1,22 @@
 """Labels and figures that every format words alike."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from kernelyard.schema import Case, Change, Job, Row
 
 CPU_LABEL = "CPU run: no GPU was used, so this says nothing about a GPU's results or speed."
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Controls, the marks that reorder or break a line, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """Spells out each control character but tab and newline."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """Drops a compiler's colours, and spells out every other control character but tab and newline."""
+    plain = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 
 def one_line(text: str) -> str:
@@ -39,8 +42,13 @@ def cause(job: Job) -> str:
     return (job.error.message if job.error else job.waiting or "").partition("\n")[0][:100]
 
 
+def case_pairs(values: Mapping[str, object]) -> list[str]:
+    """NAME=VALUE, as flags and queries take a case or labels."""
+    return [f"{name}={value}" for name, value in values.items()]
+
+
 def case_name(params: Case) -> str:
-    return ", ".join(f"{name}={value}" for name, value in params.items())
+    return ", ".join(case_pairs(params))
 
 
 def row_name(row: Row) -> str:
@@ -59,5 +67,4 @@ def ratio(change: Change) -> str:
 
 
 def tally(words: Iterable[str]) -> str:
-    listed = list(words)
-    return ", ".join(f"{listed.count(word)} {word}" for word in dict.fromkeys(listed))
+    return ", ".join(f"{count} {word}" for word, count in Counter(words).items())

@@ -1,6 +1,7 @@
 """A suite's cases, one after another, each taken again when a neighbour or a failed capture spoils it."""
 
 from kernelyard.errors import JobStopped, Refused
+from kernelyard.report.wording import case_name
 from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
 from kernelyard.run.rounds import Attempt, Column, Disturbed, NeedsProfiler
@@ -65,9 +66,10 @@ class Measurement:
                 self._uncapturable[reason.impl] = str(reason)
             except Disturbed as neighbour:
                 neighbours.append(str(neighbour))
-                self._control.note(f"{neighbour}, so the timings of {case} are thrown away")
+                name = case_name(case) or "the only case"
+                self._control.note(f"{neighbour}, so the timings of {name} are thrown away")
                 if len(neighbours) > MAX_RETAKES:
-                    message = f"{case} was disturbed {len(neighbours)} times; the last time, {neighbour}"
+                    message = f"{name} was disturbed {len(neighbours)} times; the last time, {neighbour}"
                     raise JobStopped(ErrorKind.BUSY, message) from neighbour
                 self._crew.outwait_neighbour()
             self._crew.restart()

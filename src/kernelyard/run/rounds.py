@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from kernelyard.report.wording import case_name
 from kernelyard.run.crew import Crew
 from kernelyard.run.peaks import peak_share
 from kernelyard.run.series import Gate, Series
@@ -81,9 +82,9 @@ class Attempt:
 
     def _ask(self, side: Side, op: str, impl: str, **args: Any) -> Any:
         """None if this made the row fail."""
-        values = " ".join(f"{name}={value}" for name, value in self._case.items())
+        doing = f"in {impl} {case_name(self._case)}".strip()
         try:
-            return self._crew.ask(side, op, f"in {impl} {values}".strip(), impl=impl, **args)
+            return self._crew.ask(side, op, doing, impl=impl, **args)
         except Uncapturable as reason:
             raise NeedsProfiler(impl, str(reason)) from reason
         except RowFailed as failure:

@@ -1,5 +1,6 @@
 """Whether a job that ran to its end has passed. It never passes by doing nothing."""
 
+from kernelyard.report.wording import row_name
 from kernelyard.schema import Error, ErrorKind, Job, Row
 
 
@@ -20,7 +21,7 @@ def _judge_tests(job: Job) -> Error | None:
 
 def _judge_rows(job: Job) -> Error | None:
     def error(kind: ErrorKind, rows: list[Row], what: str) -> Error:
-        first = " ".join([rows[0].impl, *(f"{name}={value}" for name, value in rows[0].params.items())])
+        first = row_name(rows[0])
         return Error(kind=kind, message=f"{len(rows)} of {len(job.rows)} rows {what}; the first is {first}")
 
     if rows := [row for row in job.rows if row.status in ("wrong", "raised")]:
