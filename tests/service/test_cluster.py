@@ -1,5 +1,6 @@
 """Three nodes and a service as real processes, on loopback, with mutual TLS."""
 
+import os
 import re
 import signal
 import stat
@@ -12,6 +13,7 @@ import pytest
 
 from kernelyard.errors import Refused
 from kernelyard.schema import Request
+from kernelyard.settings import Settings
 from kernelyard.sources import pack, upload_path
 from kernelyard_service.cluster.certificate import write_certificate
 from kernelyard_service.cluster.transport import Endpoint
@@ -125,9 +127,10 @@ def test_a_source_goes_out_and_a_long_log_comes_back(cluster, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_killed_nodes_job_moves(cluster, gate):
+def test_a_killed_nodes_job_moves_and_its_files_go_when_it_is_back(cluster, gate):
     job_id = cluster.server.hold(gate)
     name = cluster.holder(job_id)
+    (directory,) = Settings().work_dir.glob(f"kernelyard-{os.getuid()}/*/kernelyard-{job_id}-*")
     children = psutil.Process(cluster.nodes[name].pid).children(recursive=True)
     cluster.nodes[name].kill()
     cluster.nodes[name].wait()
@@ -137,6 +140,7 @@ def test_a_killed_nodes_job_moves(cluster, gate):
     assert (job.state, job.attempts, job.environment["node"] != name) == ("passed", 2, True)
     assert {s.reason for s in cluster.server.client.gpus() if s.node == name} == {"its node is not connected"}
     cluster.start(name)
+    until(lambda: not directory.exists())
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ class Endpoint:
         try:
             host, port = parse_host_port(address.strip().removesuffix("/").rpartition("://")[2], DEFAULT_PORT)
         except ValueError:
-            raise Refused(f"the cluster's address must be HOST or HOST:PORT, not {address!r}") from None
+            host, port = "", 0
         if not host or not 0 <= port < 1 << 16:
             raise Refused(f"the cluster's address must be HOST or HOST:PORT, not {address!r}")
         if certificate:
