@@ -94,6 +94,8 @@ def test_bodies_saved_on_windows(server, encoding):
         ("/sources", b"plain text", 422, ["tar.gz"]),
         ("/sources", archive({"../escape": ""}), 422, ["escape"]),
         ("/jobs/nope/cancel", b"", 404, ["nope"]),
+        ("/benchmark", b"", 404, ["/benchmark", "/openapi.json"]),
+        ("/gpus", b"", 405, ["takes GET, not POST"]),
     ],
     ids=lambda value: repr(value)[:30] if isinstance(value, bytes) and value[:1] != b"\x1f" else "",
 )
@@ -103,6 +105,11 @@ def test_bad_input_is_named_and_leaves_nothing(server, path, body, status, words
     assert response.status_code == status, response.text
     assert all(word in response.json()["detail"] for word in words), response.text
     assert (newest(server), set(server.state_dir.glob("[is]*/*"))) == before
+
+
+def test_a_slash_at_the_end_of_the_services_url_is_named(server):
+    response = server.http.post(f"{server.url}//bench")
+    assert (response.status_code, "leave the last / off" in response.text) == (404, True)
 
 
 def test_a_body_of_unstated_length_has_the_limit_too(server):

@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from kernelyard import schema
@@ -40,6 +41,18 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(http: Request, error: RequestValidationError) -> JSONResponse:
         return await _refuse(422, http, Refused(describe(error.errors())))
+
+    @app.exception_handler(404)
+    async def no_route(http: Request, _error: Exception) -> JSONResponse:
+        path = http.scope["path"]
+        advice = "leave the last / off the service's URL" if "//" in path else "/openapi.json lists them"
+        return await _refuse(404, http, Refused(f"there is no route {path!r:.200}; {advice}"))
+
+    @app.exception_handler(405)
+    async def wrong_method(http: Request, error: HTTPException) -> JSONResponse:
+        allowed = (error.headers or {}).get("Allow", "GET")
+        detail = f"this route takes {allowed}, not {http.method}"
+        return JSONResponse({"detail": detail}, 405, {"Allow": allowed})
 
     @app.exception_handler(OSError)
     async def bad_disk(http: Request, error: OSError) -> JSONResponse:
