@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import Field
 
+from kernelyard.errors import Refused
 from kernelyard.schema import MAX_CASES, MODES, Case, History, Input, Job, Mode, Point, Trend, Value
 from kernelyard_service.database import Database, jobs, labelled, labels, points, trends
 from kernelyard_service.pairs import Pairs, split
@@ -75,7 +76,10 @@ def _cases(connection: sa.Connection, wanted: Selection) -> dict[str, Case]:
     """Those that have the values asked for. One that has no other parameter is the only one meant."""
     query = sa.select(trends.c.params).where(trends.c.suite == wanted.suite).group_by(trends.c.params)
     known = {key: json.loads(key) for key in connection.scalars(query.order_by(sa.func.min(trends.c.id)))}
-    asked = [(name.strip(), text) for name, text in split(wanted.param)]
+    asked, names = split(wanted.param), sorted({name for case in known.values() for name in case})
+    if known and (unknown := [name for name, _ in asked if name not in names]):
+        valid = ", ".join(names) or "none"
+        raise Refused(f"no timing of {wanted.suite} has a parameter {unknown[0]!r}; valid: {valid}")
     cases = {
         key: case
         for key, case in known.items()
@@ -90,7 +94,7 @@ def _is_spelled(value: Value, text: str) -> bool:
             return value == float(text)
         except ValueError:
             return False
-    return str(value) in (text, text.strip()) or json.dumps(value) == text.strip()
+    return text in (str(value).strip(), json.dumps(value))
 
 
 def _trends(connection: sa.Connection, wanted: Selection, params: str) -> list[Trend]:

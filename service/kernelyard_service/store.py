@@ -12,6 +12,7 @@ from kernelyard.sources import redacted
 from kernelyard_service.database import Database, jobs, labelled, labels
 from kernelyard_service.errors import KeyReused, NoSuchJob
 from kernelyard_service.history import record
+from kernelyard_service.pairs import stripped
 from kernelyard_service.queue import Ticket
 
 _UNFINISHED = jobs.c.state == State.QUEUED
@@ -54,7 +55,7 @@ class Store:
             if key and (earlier := self.earlier(job, key)):
                 return earlier, None
             seq = connection.execute(jobs.insert(), row).lastrowid
-            if pairs := job.request.labels.items():
+            if pairs := stripped(job.request.labels.items()):
                 connection.execute(labels.insert(), [{"name": n, "value": v, "seq": seq} for n, v in pairs])
         return shown, Ticket.of(shown, seq, deaths=0)
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernelyard.errors import Refused
 from kernelyard_service.database import Database
 from kernelyard_service.history import Histories, Selection
 from kernelyard_service.store import Store
@@ -67,6 +68,15 @@ def test_a_case_is_found_as_people_type_it(tmp_path, find):
     assert medians(find(param=["moe=true"], mode="cold")) == medians(find(param=["moe=True"], mode="cold"))
     assert medians(find(param=["moe=true"], mode="cold")) == [[2]]
     assert find(param=["eps=small"]).cases == find(param=["moe=1"]).cases == []
+    with pytest.raises(Refused, match="'size'; valid: eps, moe, n"):
+        find(param=["size=8"])
+
+
+def test_spaces_around_a_label_do_not_count(tmp_path, find):
+    spaced = {"branch ": " main\r\n", "branch": "main\n"}
+    keep(tmp_path, job(row(1), labels=spaced), job(row(2), labels={"branch": "main"}), job(row(3)))
+    for label in ("branch=main", " branch = main "):
+        assert medians(find(mode="cold", label=[label])) == [[1, 2]]
 
 
 def test_a_result_that_is_fenced_off_is_not_indexed(tmp_path, find):

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.service.stored import job, keep, row
-from tests.serving import suite_request
+from tests.serving import Server, suite_request
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_an_altered_or_expired_cookie_does_not(server, reader):
         ("/ui/jobs/nope", 404, "no job 'nope'"),
         ("/?before=nope", 404, "no job 'nope'"),
         ("/?state=done", 422, "passed"),
-        ("/?label=commit", 422, "label"),
+        ("/?label=commit", 422, "NAME=VALUE"),
         ("/ui/history?limit=0", 422, "limit"),
         ("/?state=&suite=+none+&label=", 200, "No job matches"),
         ("/ui/history?suite=none&device=&label=", 200, "No timings match"),
@@ -73,6 +73,15 @@ def test_a_page_says_what_is_amiss(reader, path, status, words):
     reply = reader.get(path)
     assert (reply.status_code, reply.headers["Content-Type"]) == (status, "text/html; charset=utf-8")
     assert words in html.unescape(reply.text)
+
+
+@pytest.mark.slow
+def test_history_opens_on_a_suite_that_has_some(tmp_path):
+    server = Server(tmp_path)
+    keep(server.state_dir, job(row(7), suite="suite.py"))
+    with server:
+        assert "7.00" in server.http.get("/ui/history").text
+        assert "No timings match" in server.http.get("/ui/history?suite=rmsnorm").text
 
 
 def test_older_jobs_keep_the_filter(server, reader):

@@ -21,6 +21,9 @@ class Search(Selection):
 
 @router.get("/ui/history")
 def history_page(http: Request, service: TheService, search: Annotated[Search, Query()]) -> Response:
+    suites = service.histories.suites()
+    if suites and search.suite not in suites and "suite" not in http.query_params:
+        search.suite = suites[0]
     history = service.histories.find(search.model_copy(update={"mode": None}))
     modes = [mode for mode in MODES if any(trend.mode == mode for trend in history.trends)]
     search.mode = search.mode if search.mode in modes else next(iter(modes), None)
@@ -29,7 +32,7 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
         http,
         "history.html",
         title=title(history),
-        suites=service.histories.suites(),
+        suites=suites,
         search=search,
         query=search.model_dump(exclude_defaults=True),
         modes=modes,
