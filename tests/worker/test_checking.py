@@ -75,6 +75,16 @@ def test_the_reference_does_not_see_what_a_call_did_to_an_object(make, reference
         check(reference, spoiler, arguments)
 
 
+def test_tensors_in_modules_and_dataclasses_count_towards_the_size_of_a_set():
+    def make():
+        x, model = torch.randn(4), torch.nn.Linear(8, 8)
+        model.register_buffer("mean", torch.zeros(2))
+        model.register_buffer("edges", torch.eye(64).to_sparse())
+        return x, x[:2], model, [Batch(torch.randn(16)), Batch(torch.nn.Linear(1, 1))]
+
+    assert drawn(make).nbytes == 4 * (4 + 72 + 2 + 16 + 2)
+
+
 def test_writes_that_cannot_be_checked_are_refused():
     with pytest.raises(TypeError, match="`writes` lists a Batch"):
         drawn(lambda: Batch(torch.randn(4)), written=[0])

@@ -1,8 +1,8 @@
 """One set of a case's arguments, which can take fresh values without moving."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import is_dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy
@@ -13,6 +13,16 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _held_tensors(tree: Any) -> Iterator[Tensor]:
+    """Those inside modules and dataclasses, which `tensors_in` does not open."""
+    for leaf in tree_leaves(tree):
+        if isinstance(leaf, torch.nn.Module):
+            yield from (*leaf.parameters(), *leaf.buffers())
+        elif is_dataclass(leaf):
+            parts = [getattr(leaf, field.name, None) for field in fields(leaf)]
+            yield from (*tensors_in(parts), *_held_tensors(parts))
 
 
 def address(tensor: Tensor) -> int:
@@ -38,7 +48,9 @@ class Arguments:
 
     @property
     def nbytes(self) -> int:
-        return sum({address(t): t.untyped_storage().nbytes() for t in tensors_in(self.values)}.values())
+        storages = {address(t): t.untyped_storage().nbytes() for t in tensors_in(self.values)}
+        held = (t.nbytes for t in _held_tensors(self.values) if t.layout == torch.strided)
+        return sum(storages.values()) + sum(held)
 
     def written(self, values: tuple[Any, ...]) -> list[Any]:
         return [values[position] for position in self._written]
