@@ -84,6 +84,12 @@ def test_a_kernelbench_problem_runs_unchanged(node, device, files, statuses):
     assert {name: row.status for name, row in by_impl(job).items()} == statuses
 
 
+def test_another_problems_solution_is_left_alone(node):
+    files = {"suite.py": PROBLEM, "2_Tanh.py": PROBLEM, "2_Tanh_new.py": SOLUTION.format(least=-1)}
+    job, _ = run(node, "test", source={"files": files})
+    assert (job.state, list(by_impl(job))) == ("passed", ["reference"])
+
+
 def test_two_candidate_solutions_are_ambiguous(node):
     files = {"suite.py": PROBLEM, "a.py": SOLUTION.format(least=0), "b.py": SOLUTION.format(least=0)}
     assert "several files define ModelNew (a.py, b.py)" in run(node, source={"files": files})[0].error.message

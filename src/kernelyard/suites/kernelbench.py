@@ -19,19 +19,23 @@ def is_problem(names: dict[str, Any]) -> bool:
 
 
 def find_solution(problem: Path) -> Path | None:
-    """The file beside the problem that defines ModelNew. Among several, the one named after the problem."""
-    found = [
-        path for path in sorted(problem.parent.glob("*.py")) if DEFINES_SOLUTION.search(path.read_bytes())
+    """The file beside the problem that defines ModelNew: the one named after it, or else after no other."""
+    files = sorted(problem.parent.glob("*.py"))
+    found = [path for path in files if DEFINES_SOLUTION.search(path.read_bytes())]
+    others = set(files) - set(found)
+    named = [path for path in found if _named_after(path, problem)] or [
+        path for path in found if not any(_named_after(path, other) for other in others)
     ]
-    named = [
-        path for path in found if re.match(rf"{re.escape(problem.stem)}[^A-Za-z0-9]", path.stem)
-    ] or found
     if len(named) > 1:
         raise Refused(
             f"several files define ModelNew ({', '.join(path.name for path in named)}); "
             f"name the one to run {problem.stem}_new.py"
         )
     return named[0] if named else None
+
+
+def _named_after(solution: Path, problem: Path) -> bool:
+    return bool(re.match(rf"{re.escape(problem.stem)}[^A-Za-z0-9]", solution.stem))
 
 
 def adapt(name: str, problem: dict[str, Any], solution: dict[str, Any]) -> Suite:
