@@ -21,6 +21,10 @@ BUDGET_S = {"cold": 1.0, "hot": 0.1}
 GATE_BUDGET_S = 1.5
 
 
+def repeatability(mode: Mode, timer: Timer) -> float:
+    return GRAPH_REPEATABILITY[mode] if timer == "graph" else REPEATABILITY[timer]
+
+
 @dataclass(frozen=True)
 class Gate:
     """The test that fails a job for a slowdown."""
@@ -82,8 +86,7 @@ class Series:
 
     @property
     def _repeatability(self) -> float:
-        timer = self.turns[0].timer
-        return GRAPH_REPEATABILITY[self.mode] if timer == "graph" else REPEATABILITY[timer]
+        return repeatability(self.mode, self.turns[0].timer)
 
     def _time(self, turns: list[Turn]) -> Interval:
         medians = _medians(turns)

@@ -8,8 +8,9 @@ from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
 from kernelyard.run.measure import Measurement
 from kernelyard.run.runners.base import Runner
+from kernelyard.run.series import repeatability
 from kernelyard.run.side import BaselineBroken, Side
-from kernelyard.run.verdict import judge
+from kernelyard.run.verdict import gate_bar, judge
 from kernelyard.schema import Device, Error, ErrorKind, TestResult
 
 SHARED = "SHARED GPU: the job ran with allow_busy, so other work may have disturbed every figure."
@@ -62,7 +63,11 @@ class Stages:
             job.rows = []  # Figures from a pair of workers and from a lone one do not belong in one table.
             job.environment.pop("launch_floor_us", None)
             self._work(self._sides[:1], lease)
-        return judge(job) or self._judge_baseline()
+        compared = any(timing.change for row in job.rows for timing in row.timings.values())
+        if compared and lease.device.vendor == "cpu":
+            bar = gate_bar(self._request.max_slowdown, repeatability("call", "wall"))
+            self._control.warn(f"On a CPU, a row fails only if it is slower by {bar}.")
+        return judge(job) or self._judge_baseline(compared)
 
     def _work(self, sides: list[Side], lease: Lease) -> None:
         with Crew(sides, lease, self._leases, self._control) as crew:
@@ -81,8 +86,7 @@ class Stages:
         self._baseline_fault = fault
         self._control.warn(f"Nothing was compared: {fault}.")
 
-    def _judge_baseline(self) -> Error | None:
-        compared = any(timing.change for row in self._job.rows for timing in row.timings.values())
+    def _judge_baseline(self, compared: bool) -> Error | None:
         if self._request.baseline and not compared and not self._baseline_fault:
             self._lose_baseline("no row works in both versions")
         if self._baseline_fault and not self._request.allow_broken_baseline:

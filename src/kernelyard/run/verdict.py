@@ -1,11 +1,17 @@
 """Whether a job that ran to its end has passed. It never passes by doing nothing."""
 
 from kernelyard.report.wording import row_name
+from kernelyard.run.series import repeatability
 from kernelyard.schema import Error, ErrorKind, Job, Row
 
 
 def judge(job: Job) -> Error | None:
     return _judge_rows(job) if job.request.pytest is None else _judge_tests(job)
+
+
+def gate_bar(max_slowdown: float, margin: float) -> str:
+    """What it takes to fail, given that no interval is narrower than the timer's repeatability."""
+    return f"over {max_slowdown * 100:g}% plus the timer's margin of {margin * 100:g}%"
 
 
 def _judge_tests(job: Job) -> Error | None:
@@ -26,11 +32,15 @@ def _judge_rows(job: Job) -> Error | None:
 
     if rows := [row for row in job.rows if row.status in ("wrong", "raised")]:
         return error(ErrorKind.CHECK, rows, "are wrong or raised")
-    if rows := [
-        row for row in job.rows if any(t.change and t.change.regression for t in row.timings.values())
+    if regressed := [
+        (row, repeatability(mode, timing.timer))
+        for row in job.rows
+        for mode, timing in row.timings.items()
+        if timing.change and timing.change.regression
     ]:
-        limit = f"{job.request.max_slowdown * 100:g}%"
-        return error(ErrorKind.REGRESSION, rows, f"are over {limit} slower than the baseline")
+        bar = gate_bar(job.request.max_slowdown, min(margin for _, margin in regressed))
+        rows = [row for row, _ in regressed]
+        return error(ErrorKind.REGRESSION, rows, f"are slower than the baseline by {bar}")
     if rows := [row for row in job.rows if row.versus == "lost"]:
         return error(ErrorKind.REGRESSION, rows, "work only in the baseline")
     for row in job.rows:
