@@ -210,10 +210,18 @@ def test_a_job_of_many_failures_still_fits_in_a_comment():
 
 
 def test_no_format_shows_credentials():
-    request = {"source": {"git": "https://me:hunter2@example.invalid/a"}}
+    url = "https://me:hunter2@example.invalid/a"
+    request = {"source": {"git": url}, "labels": {"origin": url}}
     assert not [format for format in MEDIA_TYPES if "hunter2" in render(job(request=request), format)]
     plain = job(row("a", timing(1)))
     assert Job.model_validate_json(render(plain, "json")) == plain
+
+
+def test_a_label_named_like_a_fact_hides_nothing():
+    labelled = job(environment={"seed": 1}, request={"labels": {"job": "ci-7", "seed": "2", "pr": "3"}})
+    assert "job abc · driver 580.1 · seed 1 · label.job ci-7 · label.seed 2 · pr 3" in render(
+        labelled, "text"
+    )
 
 
 def test_a_parameter_named_like_a_csv_column_hides_nothing():

@@ -14,7 +14,7 @@ from kernelyard.cli.common import Exit, connect, say, stderr
 from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, State
 from kernelyard.settings import Settings
-from kernelyard.sources import redacted, upload_path
+from kernelyard.sources import upload_path
 
 LOG_LINES = 30
 # The report alone explains the other kinds.
@@ -37,7 +37,7 @@ def run_here(job: Job, uploads: Path) -> Job:
         _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log))
     if interrupted.is_set():
         raise typer.Exit(Exit.INTERRUPTED)
-    return job.model_copy(update={"request": redacted(job.request)})
+    return job
 
 
 def run_there(job: Job, uploads: Path, server: str) -> Job:

@@ -25,9 +25,10 @@ def render(job: Job, format: Format, mode: Mode | None = None) -> str:
 
     A chart shows one mode: this one, or else the job's first.
     """
+    job = job.model_copy(update={"request": redacted(job.request)})
     match format:
         case "json":
-            return job.model_copy(update={"request": redacted(job.request)}).model_dump_json(indent=2) + "\n"
+            return job.model_dump_json(indent=2) + "\n"
         case "text":
             return as_text(document(job))
         case "md":

@@ -5,7 +5,7 @@ from typing import Literal
 
 from kernelyard.report.blocks import Block, Cell, Heading, Paragraph, Table
 from kernelyard.report.markdown import as_markdown
-from kernelyard.report.sections import listed
+from kernelyard.report.sections import bulleted
 from kernelyard.report.tables import TIMERS
 from kernelyard.report.text import as_text
 from kernelyard.report.wording import case_name, figure
@@ -61,7 +61,7 @@ def tables(history: History) -> list[Block]:
         ]
         header = [Cell(text) for text in ("commit", *map(trend_name, trends), "created (UTC)", "job")]
         blocks += [Heading(name), Table("median µs", header, rows)]
-    return blocks + listed("Warnings", [f"{mark} {text}" for text, mark in notes.items()])
+    return blocks + bulleted("Warnings", [f"{mark} {text}" for text, mark in notes.items()])
 
 
 def comparable(history: History) -> dict[str, list[Trend]]:

@@ -32,12 +32,13 @@ def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
         blocks += tables.times(mode, headline=mode == tables.modes[0])
     if tables.rows and not modes:
         blocks += [Heading("Checks"), *tables.statuses()]
-    blocks += listed("Warnings", _grouped((text, row) for row in job.rows for text in row.warnings))
+    blocks += bulleted("Warnings", _grouped((text, row) for row in job.rows for text in row.warnings))
     return blocks + tables.footnotes()
 
 
 def facts(job: Job) -> dict[str, str]:
-    known = {"job": job.id, "driver": job.device and job.device.driver} | job.environment | job.request.labels
+    known = {"job": job.id, "driver": job.device and job.device.driver} | job.environment
+    known |= {f"label.{name}" if name in known else name: text for name, text in job.request.labels.items()}
     return {name: text for name, fact in known.items() if (text := _fact(fact))}
 
 
@@ -75,14 +76,16 @@ def _regressions(job: Job) -> list[Block]:
     title = f"Slower than the baseline by more than {job.request.max_slowdown * 100:g}%, with confidence:"
     lost = [_with_detail(row) for row in job.rows if row.versus == "lost"]
     blocks: list[Block] = [Heading("Regressions"), Table(title, header, rows)] if rows else []
-    return blocks + listed("Lost rows: these work only in the baseline", lost)
+    return blocks + bulleted("Lost rows: these work only in the baseline", lost)
 
 
 def _problems(rows: list[Row]) -> list[Block]:
     rows = [row for row in rows if row.versus != "lost"]
     blocks = []
     for status, title in (("wrong", "Wrong results"), ("raised", "Raised"), ("skipped", "Skipped")):
-        blocks += listed(title, _grouped((row.detail or status, row) for row in rows if row.status == status))
+        blocks += bulleted(
+            title, _grouped((row.detail or status, row) for row in rows if row.status == status)
+        )
     return blocks
 
 
@@ -99,7 +102,7 @@ def _tests(job: Job) -> list[Block]:
     if len(broken) > MAX_ITEMS:
         blocks.append(Paragraph(f"And {len(broken) - MAX_ITEMS} more."))
     skipped = [f"{test.id}: {test.message or 'skipped'}" for test in job.tests if test.outcome == "skipped"]
-    return blocks + listed("Skipped tests", skipped)
+    return blocks + bulleted("Skipped tests", skipped)
 
 
 def _comparison(job: Job, tables: Tables) -> list[Block]:
@@ -111,7 +114,7 @@ def _comparison(job: Job, tables: Tables) -> list[Block]:
             blocks = [Heading(f"Against the baseline: {mode}"), Paragraph(legend), *tables.changes(mode)]
             break  # The later modes are too noisy for a verdict.
     new = [row_name(row) for row in job.rows if row.versus == "new"]
-    return blocks + listed("New rows: the baseline has nothing to compare", new)
+    return blocks + bulleted("New rows: the baseline has nothing to compare", new)
 
 
 def _fact(value: Any) -> str:
@@ -138,7 +141,7 @@ def _grouped(remarks: Iterable[tuple[str, Row]]) -> list[str]:
     ]
 
 
-def listed(title: str, items: list[str]) -> list[Block]:
+def bulleted(title: str, items: list[str]) -> list[Block]:
     shown = [_shortened(item, MAX_ITEM_LENGTH) for item in items[:MAX_ITEMS]]
     if len(items) > MAX_ITEMS:
         shown.append(f"and {len(items) - MAX_ITEMS} more")

@@ -22,6 +22,7 @@ METHODS: dict[Mode, str] = {
     "call": "Events around each call, launch included: what an eager caller waits.",
 }
 CPU_METHOD = "The wall clock around each call, on the CPU."
+TIE = "tied for fastest: the 95% intervals overlap"
 TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 
@@ -69,7 +70,7 @@ class Tables:
             timing, fastest = row.timings[mode], self._fastest(line, mode)
             marks = ""
             if row.impl in fastest and len(self.rivals(line, mode)) > 1:
-                marks = self._note("fastest", "*") if len(fastest) == 1 else self._note(_TIE, "=")
+                marks = self._note("fastest", "*") if len(fastest) == 1 else self._note(TIE, "=")
             return Cell(figure(timing.median_us), marks + self._timer_mark(timing, mode), strong=bool(marks))
 
         method = CPU_METHOD if self._on_cpu else METHODS[mode]
@@ -152,6 +153,3 @@ class Tables:
     def _note(self, text: str, mark: str | None = None) -> str:
         numbered = sum(known.startswith("[") for known in self._notes.values())
         return self._notes.setdefault(text, mark or f"[{numbered + 1}]")
-
-
-_TIE = "tied for fastest: the 95% intervals overlap"
