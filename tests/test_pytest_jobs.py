@@ -153,6 +153,7 @@ def test_a_project_from_git_is_built_once_and_tested(server, tmp_path):
         assert outcomes(job) == {"test_build_directory": "passed", "test_package": "passed"}, log(server, job)
         assert (job.state, job.environment["source"]["commit"]) == ("passed", head)
     assert ["running build_ext" in log(server, job) for job in (first, second)] == [True, False]
+    assert [job.environment["source"]["build"] for job in (first, second)] == ["fresh", "cached"]
 
 
 @pytest.mark.slow

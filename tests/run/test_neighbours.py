@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -104,6 +105,20 @@ def test_a_rate_is_a_share_of_the_nearer_of_this_gpus_peaks(rig):
     assert matrix.peak_share == pytest.approx(1 / matrix.median_us)
     assert (float32.peak_share, bool(float32.tflops)) == (None, True)
     assert rig.node.statuses()[0].peaks == {"gbps": 3000, "bf16": 800}
+
+
+@pytest.mark.parametrize(("built_for", "toolkit"), [("sm_90", "at hand"), ("compute_80", "rebuilt")])
+def test_a_build_for_an_older_gpu_does_not_save_the_job_its_own(rig, monkeypatch, built_for, toolkit):
+    at_hand = SimpleNamespace(archs=(built_for,), toolkit_version="at hand")
+    monkeypatch.setattr("kernelyard.run.side.find_extension", lambda target: at_hand)
+    ask = Worker.ask
+    monkeypatch.setattr(
+        Worker,
+        "ask",
+        lambda worker, op, **args: {"toolkit": "rebuilt"} if op == "build" else ask(worker, op, **args),
+    )
+    job = rig.run(source=None, suite="rmsnorm", impls=["torch"], params={"hidden": [8], "batch": [1]})
+    assert (job.state, job.environment["toolkit"]) == ("passed", toolkit)
 
 
 def test_a_job_gives_up_on_a_gpu_that_stays_busy_and_waiting_is_not_its_timeout(rig):

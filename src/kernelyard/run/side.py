@@ -81,7 +81,9 @@ class Side:
         """Saves a quick job the start of a worker, where that would only look in the same cache."""
         if self._source or self._control.settings.runner != "process":
             return None
-        return find_extension(default_target(self._device.vendor, [self._device.arch]))
+        build = find_extension(default_target(self._device.vendor, [self._device.arch]))
+        # Code for an older GPU would run, but slower than what the worker can compile.
+        return build if build and self._device.arch in build.archs else None
 
     def _build_source(self, source: Source, uploads: Path) -> None:
         control = self._control
@@ -108,7 +110,7 @@ class Side:
             if project:
                 self._python = project["python"]
                 self._env |= project["env"]
-                self.facts["cached"] = project["cached"]
+                self.facts["build"] = "cached" if project["cached"] else "fresh"
 
     def _find_suite(self, suite: str, suite_from: "Side | None") -> None:
         path = self.tree / suite
