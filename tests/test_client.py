@@ -1,3 +1,4 @@
+import json
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from kernelyard import client as client_module
 from kernelyard.client import Client, Unavailable
 from kernelyard.errors import Refused
+from kernelyard.report import render
 from kernelyard.schema import Request
 from kernelyard.sources import pack, upload_path
 from tests.serving import Server, suite_request
@@ -66,6 +68,18 @@ def test_a_newer_services_requests_can_be_read(server):
     with proxy(server, [], newer) as client:
         job = client.submit("test", Request(**suite_request()))
     assert job.request == server.client.cancel(job.id).request
+
+
+def test_a_newer_services_error_kinds_and_vendors_can_be_read(server):
+    def newer(reply):
+        device = {"uuid": "0", "name": "Max", "vendor": "xpu", "arch": "pvc", "new": 1}
+        ending = {"state": "failed", "error": {"kind": "quota", "message": "spent", "new": 1}, "new": 1}
+        return json.dumps(json.loads(reply) | ending | {"device": device}).encode()
+
+    with proxy(server, [], newer) as client:
+        job = client.cancel(server.submit(suite_request()))
+    assert render(job, "text").startswith("FAILED: suite.py on Max (pvc)")
+    assert "quota: spent" in render(job, "junit")
 
 
 def test_an_upload_is_sent_whole_again(server, tmp_path):

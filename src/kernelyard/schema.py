@@ -155,14 +155,16 @@ class ErrorKind(StrEnum):
 
 
 class Error(Model):
-    kind: ErrorKind
+    kind: ErrorKind | str = Field(union_mode="left_to_right")
+    """A later version may add kinds. The job's `state` says who is at fault."""
     message: str
 
 
 class Device(Model):
     uuid: str
     name: str
-    vendor: Literal["cuda", "rocm", "cpu"]
+    vendor: str
+    """cuda, rocm or cpu. A later version may add more."""
     arch: str
     index: int = 0
     """As the vendor's management tool numbers it."""

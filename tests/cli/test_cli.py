@@ -6,11 +6,15 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from kernelyard.cli.flags import baseline_form, locate_suite, parse_params
 from kernelyard.errors import Refused
+from kernelyard.run import Node
+from kernelyard.settings import Settings
 from tests.jobs import source
 from tests.serving import Server, environment, until
 
@@ -76,6 +80,23 @@ def test_an_interrupt_cancels_the_job_and_ends_its_worker(server, tmp_path, remo
         assert process.wait(60) == 130
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
+
+
+def test_a_killed_runs_directory_is_removed_but_not_a_live_one(tmp_path, monkeypatch):
+    started = tmp_path / "started"
+    write_suite(tmp_path, hang=f"open({str(started)!r}, 'w'); time.sleep(600)")
+    command = [sys.executable, "-m", "kernelyard", "test", "suite.py", "--device", "cpu"]
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with tempfile.TemporaryDirectory(dir="/tmp") as work_dir:  # Short enough for a socket's path.
+        monkeypatch.setenv("KERNELYARD_WORK_DIR", work_dir)
+        with subprocess.Popen(command, cwd=tmp_path) as process:
+            until(started.exists)
+            with Node(Settings()):
+                alive = list(Path(work_dir).glob("*/source/suite.py"))
+            process.kill()
+        assert alive[0].exists()
+        with Node(Settings()):
+            assert not list(Path(work_dir).iterdir())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """One job: source, build, lease, measurement, verdict. The CLI and the service both come through here."""
 
-import tempfile
 import traceback
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -9,6 +8,7 @@ from pathlib import Path
 from kernelyard.errors import Cancelled, JobStopped, Refused
 from kernelyard.gpus import DeviceError, Leases, match
 from kernelyard.run.control import Control
+from kernelyard.run.directories import job_directory
 from kernelyard.run.peaks import Peaks
 from kernelyard.run.probes import Probes
 from kernelyard.run.runners.base import Runner
@@ -18,14 +18,13 @@ from kernelyard.schema import Device, Error, ErrorKind, Job, State, now
 
 def run_job(leases: Leases, runner: Runner, peaks: Peaks, control: Control, uploads: Path) -> Job:
     """Blocks until the job has ended, and returns it. Whatever goes wrong is in the job, not raised."""
-    job, work_dir = control.job, control.settings.work_dir
+    job = control.job
     job.started_at = now()
     control.note(f"job {job.id}")
     try:
         job.environment = {"kernelyard": version("kernelyard")} | runner.describe()
-        prefix = f"kernelyard-{job.id}-"
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=work_dir, ignore_cleanup_errors=True) as path:
-            job.error = _run(leases, runner, peaks, control, uploads, Path(path).resolve())
+        with job_directory(control.settings.work_dir, job.id) as job_dir:
+            job.error = _run(leases, runner, peaks, control, uploads, job_dir)
     except Cancelled:
         job.state = State.CANCELLED
     except JobStopped as stop:
@@ -36,7 +35,7 @@ def run_job(leases: Leases, runner: Runner, peaks: Peaks, control: Control, uplo
         control.note(traceback.format_exc())
         job.error = Error(kind=ErrorKind.SERVICE, message=f"{type(error).__name__}: {error}")
     if job.state is not State.CANCELLED:
-        job.state = job.error.kind.state if job.error else State.PASSED
+        job.state = ErrorKind(job.error.kind).state if job.error else State.PASSED
     job.waiting, job.ended_at = None, now()
     control.trim_log()
     control.note(f"{job.state}: {job.error.message}" if job.error else job.state)

@@ -7,6 +7,7 @@ from typing import Self
 
 from kernelyard.gpus import Leases
 from kernelyard.run.control import Control
+from kernelyard.run.directories import remove_abandoned
 from kernelyard.run.job import run_job
 from kernelyard.run.peaks import Peaks
 from kernelyard.run.runners.base import Runner
@@ -22,6 +23,7 @@ class Node:
         self._settings = settings
         require_writable(settings.cache_dir, "cache")
         require_writable(settings.work_dir, "work")
+        remove_abandoned(settings.work_dir)
         self._leases = Leases(settings)
         self.devices = self._leases.inventory.devices
         self._peaks = Peaks(settings.cache_dir)
