@@ -68,12 +68,6 @@ def prune_cache(settings: ServiceSettings, busy_s: float) -> None:
     _prune(entries, settings.cache_budget_mib, time.time() - busy_s - RECENT_S, (), _remove_build)
 
 
-def remove_work(settings: ServiceSettings, job_id: str) -> None:
-    """Removes the directories that a killed service left for this job."""
-    for directory in settings.work_dir.glob(f"kernelyard-{job_id}-*"):
-        shutil.rmtree(directory, ignore_errors=True)
-
-
 def _prune(
     paths: list[Path],
     budget_mib: int,

@@ -12,7 +12,7 @@ from kernelyard.schema import Error, ErrorKind, Job, State, now
 from kernelyard_service.board import Board, Flight
 from kernelyard_service.errors import Unable
 from kernelyard_service.nodes import Fleet, NodeLost, Target
-from kernelyard_service.pruning import disk_shortage, remove_work
+from kernelyard_service.pruning import disk_shortage
 from kernelyard_service.queue import Ticket
 from kernelyard_service.settings import ServiceSettings
 from kernelyard_service.store import Store
@@ -44,8 +44,6 @@ class Scheduler:
 
     def start(self) -> None:
         for ticket in self._store.recover():
-            if ticket.deaths:
-                remove_work(self._settings, ticket.id)
             self.enqueue(ticket)
         self._thread.start()
 

@@ -1,12 +1,12 @@
 """Three nodes and a service as real processes, on loopback, with mutual TLS."""
 
-import os
 import re
 import signal
 import stat
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -130,7 +130,7 @@ def test_a_source_goes_out_and_a_long_log_comes_back(cluster, tmp_path):
 def test_a_killed_nodes_job_moves_and_its_files_go_when_it_is_back(cluster, gate):
     job_id = cluster.server.hold(gate)
     name = cluster.holder(job_id)
-    (directory,) = Settings().work_dir.glob(f"kernelyard-{os.getuid()}/*/kernelyard-{job_id}-*")
+    (directory,) = filter(Path.is_dir, Settings().work_dir.glob(f"kernelyard-{job_id}-*"))
     children = psutil.Process(cluster.nodes[name].pid).children(recursive=True)
     cluster.nodes[name].kill()
     cluster.nodes[name].wait()

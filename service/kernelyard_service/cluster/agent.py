@@ -15,12 +15,10 @@ from typing import Any
 from distributed import Worker
 from distributed.comm.addressing import unparse_host_port
 from distributed.comm.core import connect
-from distributed.diskutils import WorkSpace
 from distributed.utils import get_ip
 
 from kernelyard.run import Node
 from kernelyard.schema import Job
-from kernelyard.settings import require_writable
 from kernelyard.sources import upload_path
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
 from kernelyard_service.logs import read_log, start_logging
@@ -77,9 +75,10 @@ class Agent:
             security=service.security,
             nthreads=1,
             memory_limit=0,
-            local_directory=str(self._settings.work_dir),
+            local_directory=str(self._settings.work_dir / f"kernelyard-node-{os.getuid()}"),
             **NO_DASHBOARD,
         )
+        self._directory = Path(worker.local_directory)  # Dask removes it, after a kill too.
         calls = (self.describe, self.open, self.put, self.start, self.poll, self.close)
         worker.handlers.update({f"kernelyard_{call.__name__}": call for call in calls})
         try:
@@ -96,7 +95,7 @@ class Agent:
         return {"name": self._settings.node_name, "statuses": [s.model_dump(mode="json") for s in statuses]}
 
     async def open(self, run: str) -> None:
-        self._runs[run] = _Run(self._settings.work_dir / run)
+        self._runs[run] = _Run(self._directory / run)
         self._runs[run].directory.mkdir()
 
     async def put(self, run: str, upload: str, data: bytes) -> None:
@@ -155,10 +154,6 @@ def join(address: str, **overrides: Any) -> None:
     service = Endpoint.parse(address, settings.certificate)
     start_logging()
     configure_dask()
-    require_writable(settings.work_dir, "work")
-    # Dask removes it at exit or, after a kill, when the machine's next node starts.
-    own = WorkSpace(str(settings.work_dir / f"kernelyard-{os.getuid()}")).new_work_dir(prefix="")
-    settings.work_dir = Path(own.dir_path)
 
     async def until_signalled(agent: Agent) -> None:
         serving = asyncio.create_task(agent.serve(service))
