@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Self
 
-from kernelyard.schema import Job
+from kernelyard.schema import Job, Request
 
 _rank = attrgetter("rank")
+
+
+def uploads_of(request: Request) -> set[str]:
+    return {source.upload for source in (request.source, request.baseline) if source and source.upload}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,7 @@ class Ticket:
     @classmethod
     def of(cls, job: Job, seq: int, deaths: int) -> Self:
         request = job.request
-        uploads = tuple(s.upload for s in (request.source, request.baseline) if s and s.upload)
+        uploads = tuple(uploads_of(request))
         return cls(job.id, seq, request.priority, request.device, uploads, deaths, request.allow_busy)
 
     @property

@@ -20,6 +20,7 @@ from kernelyard_service.history import Histories
 from kernelyard_service.metrics import Metrics
 from kernelyard_service.nodes import Fleet
 from kernelyard_service.pruning import disk_shortage, prune_cache, prune_state
+from kernelyard_service.queue import uploads_of
 from kernelyard_service.scheduler import Scheduler
 from kernelyard_service.settings import ServiceSettings
 from kernelyard_service.store import Filter, Store
@@ -49,9 +50,8 @@ class Service:
         if not (devices := self.fleet.devices()):
             raise Unable("no node has joined yet")
         validate(kind, request, devices, self.settings)
-        for source in (request.source, request.baseline):
-            if source and source.upload:
-                self._use_upload(source.upload)
+        for upload in uploads_of(request):
+            self._use_upload(upload)
         job, ticket = self.store.add(job, key)
         if ticket:
             logger.info("job %s: accepted", job.id)

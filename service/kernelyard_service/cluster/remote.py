@@ -10,6 +10,7 @@ from typing import Any
 from kernelyard.schema import Device, DeviceStatus, Job
 from kernelyard.sources import upload_path
 from kernelyard_service.nodes import NodeLost
+from kernelyard_service.queue import uploads_of
 from kernelyard_service.settings import MIB
 
 Call = Callable[..., Any]
@@ -47,7 +48,7 @@ class RemoteNode:
         run, offset = f"{job.id}-{job.attempts}", 0
         try:
             call("open", run=run)
-            for upload in {s.upload for s in (job.request.source, job.request.baseline) if s and s.upload}:
+            for upload in uploads_of(job.request):
                 with upload_path(uploads, upload).open("rb") as archive:
                     while data := archive.read(4 * MIB):
                         call("put", run=run, upload=upload, data=data)
