@@ -132,6 +132,7 @@ def test_2000_rows(server, tab):
     assert tab.texts("tbody td:not(.marks):not(:first-child)") == [
         f"{us:.{2 if us < 100 else 1}f}" for us in (row.timings["cold"].median_us for row in rows)
     ]
+    assert tab.value("document.documentElement.scrollHeight") < 5000
     tab.look("large")
 
 
