@@ -63,18 +63,8 @@ def main() -> None:
         label_version(tree / "pyproject.toml", build)
         # The library uses no Python API, so the wheel is tied to the platform alone.
         platform = f"--config-setting=--build-option=--plat-name={sysconfig.get_platform()}"
-        command = [
-            sys.executable,
-            "-m",
-            "build",
-            "--quiet",
-            "--wheel",
-            platform,
-            "--outdir",
-            options.out,
-            tree,
-        ]
-        subprocess.run(command, check=True)
+        flags = ["--quiet", "--wheel", platform, "--outdir", options.out]
+        subprocess.run([sys.executable, "-m", "build", *flags, tree], check=True)
     print(f"Built for {', '.join(build.archs)}. The wheels are listed in {write_page(options.out)}")
 
 

@@ -29,8 +29,11 @@ def create() -> None:
     link = PACKAGES / "zz_active_python.pth"
     if link.exists() and link.read_text() == text:
         return
-    if link.exists() or not PACKAGES.exists():
+    if any(VENV.glob(f"lib/*/site-packages/{link.name}")):  # Only one that was made here is ever removed.
         shutil.rmtree(VENV, ignore_errors=True)
+    elif (VENV / "pyvenv.cfg").exists() and not PACKAGES.exists():
+        sys.exit(f"{VENV} belongs to another version of Python. Activate it, or move it away.")
+    if not (PACKAGES / "pip").exists():  # Also after a first try that was interrupted, or lacked ensurepip.
         venv.create(VENV, symlinks=True, with_pip=True)
     link.write_text(text)
 
