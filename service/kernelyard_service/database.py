@@ -1,5 +1,6 @@
 """The SQLite file: its tables, its transactions and its upgrades."""
 
+import posixpath
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,17 @@ LOCK_WAIT_S = 2
 
 Query = TypeVar("Query", bound="sa.Select[*tuple[Any, ...]]")
 
+
+class _Suite(sa.TypeDecorator[str]):
+    """`./suite.py` is kept, and looked for, as `suite.py`."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and posixpath.normpath(value.strip())
+
+
 metadata = sa.MetaData()
 jobs = sa.Table(
     "jobs",
@@ -27,7 +39,7 @@ jobs = sa.Table(
     sa.Column("seq", sa.Integer, primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("kind", sa.Text, nullable=False, index=True),
-    sa.Column("suite", sa.Text, nullable=False, index=True),
+    sa.Column("suite", _Suite, nullable=False, index=True),
     sa.Column("state", sa.Text, nullable=False, index=True),  # "queued" until the job has ended.
     sa.Column("node", sa.Text),  # Set while the job is claimed.
     sa.Column("attempts", sa.Integer, nullable=False),
@@ -52,7 +64,7 @@ trends = sa.Table(
     "trends",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("suite", sa.Text, nullable=False),
+    sa.Column("suite", _Suite, nullable=False),
     sa.Column("params", sa.Text, nullable=False),  # JSON, with sorted keys.
     sa.Column("device", sa.Text, nullable=False),
     sa.Column("mode", sa.Text, nullable=False),

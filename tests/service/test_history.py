@@ -72,6 +72,12 @@ def test_a_case_is_found_as_people_type_it(tmp_path, find):
         find(param=["size=8"])
 
 
+def test_a_suites_path_is_found_however_it_is_spelled(tmp_path, find):
+    keep(tmp_path, job(row(1), suite="suite.py"), job(row(2), suite="./suite.py"))
+    for suite in ("suite.py", "./suite.py "):
+        assert medians(find(suite=suite, mode="cold")) == [[1, 2]]
+
+
 def test_spaces_around_a_label_do_not_count(tmp_path, find):
     spaced = {"branch ": " main\r\n", "branch": "main\n"}
     keep(tmp_path, job(row(1), labels=spaced), job(row(2), labels={"branch": "main"}), job(row(3)))
