@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelyard.ops import fp8_dtype, fused_rmsnorm_with_scale, native
+from kernelyard.ops import fp8_dtype, fused_rmsnorm_with_scale, native, rmsnorm_quant
 
 
 def ones(*shape, dtype=torch.bfloat16):
@@ -100,3 +101,19 @@ assert not {"torch._dynamo", "sympy"} & (set(sys.modules) - before)
 assert not torch.cuda.is_initialized()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.gpu
+def test_no_call_keeps_a_tensor_alive(gpu):
+    def calls():
+        a, weight, scale = ones(8, 4096).cuda().T, ones(16).cuda()[::2], torch.ones(4, device="cuda")[::2]
+        fused_rmsnorm_with_scale(a, weight, scale=scale, is_moe=True)
+        rmsnorm_quant(a, weight, residual=a.contiguous())
+        with pytest.raises(RuntimeError, match="`weight` must have the input's dtype"):
+            fused_rmsnorm_with_scale(a, weight.half(), scale=scale)
+
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    calls()
+    gc.collect()
+    assert torch.cuda.memory_allocated() == before

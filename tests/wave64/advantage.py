@@ -35,10 +35,12 @@ def check(gpu, tensors, *, row_stride=None, offset=0, transposed=False, first_ro
 
 
 def check_every_launch_shape(gpu):
-    """Each width of row, with and without vectors, and a last block that has idle rows."""
+    """Each width of row, dense, padded and without vectors, and a last block that has idle rows."""
     launches = [check(gpu, rollout(257, 6), thread_per_row=True)]
     for threads in (2**power for power in range(9)):
-        for steps in (4 * threads, 4 * threads + 1):
-            launches.append(check(gpu, rollout(256 // threads + 1, steps, done_rate=0.002)))
+        whole = 4 * threads
+        for steps, row_stride in ((whole, None), (whole, whole + 4), (whole + 1, None)):
+            tensors = rollout(256 // threads + 1, steps, done_rate=0.002)
+            launches.append(check(gpu, tensors, row_stride=row_stride))
             assert launches[-1].block[0] == threads
     return {launch.kernel.name for launch in launches}

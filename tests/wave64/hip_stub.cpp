@@ -64,6 +64,11 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
   return hipSuccess;
 }
 
+hipError_t hipGetDevice(int* device) {
+  *device = 0;
+  return hipSuccess;
+}
+
 hipError_t hipGetLastError() { return hipSuccess; }
 const char* hipGetErrorString(hipError_t) { return "an error from the stub runtime"; }
 

@@ -8,7 +8,7 @@ pytestmark = [pytest.mark.hip, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("done_rate", [0, 0.02])
-@pytest.mark.parametrize("steps", [2, 3, 1026, 1028, 2500])
+@pytest.mark.parametrize("steps", [2, 3, 20, 1026, 1028, 2500])
 def test_short_rows_and_a_carry_between_tiles(gpu, steps, done_rate):
     check(gpu, rollout(2, steps, done_rate))
 

@@ -25,19 +25,22 @@ struct Affine {
   KY_DEVICE Affine operator()(Affine later) const { return {(*this)(later.offset), factor * later.factor}; }
 };
 
-struct Rollout {
-  Strided<const float> values, rewards, dones, importance;
-  Strided<float> advantages;
+struct Coefficients {
   float gamma, gamma_lambda, rho_clip, c_clip;
 
   KY_DEVICE Affine step(float value, float weight, float next_value, float reward, float done) const {
-    const auto clip = [&](float limit) {
-      return weight > limit ? limit : weight;
-    };  // fminf would hide a NaN.
+    // fminf would hide a NaN.
+    const auto clip = [&](float limit) { return weight > limit ? limit : weight; };
     const float alive = 1 - done;
     return {clip(rho_clip) * (fmaf(gamma * next_value, alive, reward) - value),
             gamma_lambda * clip(c_clip) * alive};
   }
+};
+
+struct Rollout {
+  Strided<const float> values, rewards, dones, importance;
+  Strided<float> advantages;
+  Coefficients coefficients;
 };
 
 // A thread's steps, and the one after them.
@@ -60,8 +63,8 @@ KY_DEVICE Window load_window(const Strided<const float>& from, int64_t row, int6
   }
 }
 
-// Returns the carry into this thread's steps, and moves `carry` from the tile's end to its start.
-KY_DEVICE float scan_tile(Affine run, float& carry) {
+// Returns what the row's later threads in this wave do to a carry, and makes `run` what all of them do.
+KY_DEVICE Affine scan_wave(Affine& run) {
   Affine later = {0, 1};
 #pragma unroll
   for (int lanes = 1; lanes < kWaveSize; lanes *= 2) {
@@ -71,6 +74,12 @@ KY_DEVICE float scan_tile(Affine run, float& carry) {
     later = other_is_later ? later(other) : later;
     run = other_is_later ? run(other) : other(run);
   }
+  return later;
+}
+
+// Returns the carry into this thread's steps, and moves `carry` from the tile's end to its start.
+KY_DEVICE float scan_tile(Affine run, float& carry) {
+  const Affine later = scan_wave(run);
   float into_wave = carry;
   if (blockDim.x <= kWaveSize) {
     carry = run(carry);
@@ -89,6 +98,40 @@ KY_DEVICE float scan_tile(Affine run, float& carry) {
   }
   __syncthreads();
   return later(into_wave);
+}
+
+// The advantages of this thread's first `count` steps. `scan` takes their run, and gives the carry into it.
+template <typename Scan>
+KY_DEVICE Window solve(const Coefficients& coefficients, const Window& values, const Window& rewards,
+                       const Window& dones, const Window& importance, int count, Scan scan) {
+  Affine own[kSteps];
+#pragma unroll
+  for (int i = 0; i < kSteps; ++i) {
+    const Affine step =
+        coefficients.step(values.at[i], importance.at[i], values.at[i + 1], rewards.at[i + 1], dones.at[i + 1]);
+    own[i] = i < count ? step : Affine{0, 0};
+  }
+
+  Window results;
+  results.at[kSteps] = scan(own[0](own[1])(own[2](own[3])));
+#pragma unroll
+  for (int i = kSteps - 1; i >= 0; --i) results.at[i] = own[i](results.at[i + 1]);
+  return results;
+}
+
+template <bool kVectors>
+KY_DEVICE void store_steps(float* out, int64_t step_stride, const float* results, int count) {
+  if constexpr (!kVectors) {
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      if (i < count) out[i * step_stride] = results[i];
+    }
+  } else if (count >= kSteps) {
+    *reinterpret_cast<float4*>(out) = {results[0], results[1], results[2], results[3]};
+  } else if (count > 0) {  // All but the row's last column.
+    *reinterpret_cast<float2*>(out) = {results[0], results[1]};
+    out[2] = results[2];
+  }
 }
 
 // A row has blockDim.x threads, a power of two, which take it in tiles.
@@ -110,30 +153,30 @@ __global__ void __launch_bounds__(kScanBlock)
 
     const int64_t left = wanted_row < rows ? steps - 1 - first : 0;
     const int count = left > kSteps ? kSteps : left < 0 ? 0 : left;
-    Affine own[kSteps];
-#pragma unroll
-    for (int i = 0; i < kSteps; ++i) {
-      const Affine step =
-          rollout.step(values.at[i], importance.at[i], values.at[i + 1], rewards.at[i + 1], dones.at[i + 1]);
-      own[i] = i < count ? step : Affine{0, 0};
-    }
-
-    float results[kSteps + 1];
-    results[kSteps] = scan_tile(own[0](own[1])(own[2](own[3])), carry);
-#pragma unroll
-    for (int i = kSteps - 1; i >= 0; --i) results[i] = own[i](results[i + 1]);
-
+    const Window results = solve(rollout.coefficients, values, rewards, dones, importance, count,
+                                 [&](Affine run) { return scan_tile(run, carry); });
     const Strided<float> out = {rollout.advantages.data, rollout.advantages.row_stride,
                                 kVectors ? 1 : rollout.advantages.step_stride};
-    if (kVectors && count == kSteps) {
-      reinterpret_cast<float4&>(out.at(row, first)) = {results[0], results[1], results[2], results[3]};
-    } else {
-#pragma unroll
-      for (int i = 0; i < kSteps - kVectors; ++i) {
-        if (i < count) out.at(row, first + i) = results[i];
-      }
-    }
+    store_steps<kVectors>(&out.at(row, first), out.step_stride, results.at, count);
   }
+}
+
+// The usual rollout: dense tensors, and rows that fit a wave. Such a call takes a few µs, in which the
+// general kernel's 64-bit addresses and longer parameters show.
+__global__ void __launch_bounds__(kScanBlock)
+    advantage_short_rows(const float* values, const float* rewards, const float* dones,
+                         const float* importance, int rows, int steps, float* advantages,
+                         Coefficients coefficients) {
+  const int row = blockIdx.x * blockDim.y + threadIdx.y, first = threadIdx.x * kSteps;
+  const int count = row < rows ? steps - 1 - first : 0;
+  const unsigned offset = count > 0 ? row * steps + first : 0;
+  const auto load = [&](const float* from) { return *reinterpret_cast<const float4*>(from + offset); };
+  const float4 loaded[] = {load(values), load(rewards), load(dones), load(importance)};
+  finish_issuing_loads(steps);
+  const auto window = [](float4 own) { return Window{{own.x, own.y, own.z, own.w, from_next_lane(own.x)}}; };
+  const Window results = solve(coefficients, window(loaded[0]), window(loaded[1]), window(loaded[2]),
+                               window(loaded[3]), count, [](Affine run) { return scan_wave(run).offset; });
+  store_steps<true>(advantages + offset, 1, results.at, count);
 }
 
 // PufferLib's method, for the suite to compare with.
@@ -143,9 +186,9 @@ __global__ void __launch_bounds__(kScanBlock)
   if (row >= rows) return;
   float carry = 0;
   for (int64_t t = steps - 2; t >= 0; --t) {
-    const Affine step =
-        rollout.step(rollout.values.at(row, t), rollout.importance.at(row, t), rollout.values.at(row, t + 1),
-                     rollout.rewards.at(row, t + 1), rollout.dones.at(row, t + 1));
+    const Affine step = rollout.coefficients.step(
+        rollout.values.at(row, t), rollout.importance.at(row, t), rollout.values.at(row, t + 1),
+        rollout.rewards.at(row, t + 1), rollout.dones.at(row, t + 1));
     rollout.advantages.at(row, t) = carry = step(carry);
   }
 }
@@ -157,16 +200,13 @@ int kernelyard_advantage(const float* values, const float* rewards, const float*
                          int64_t steps, float gamma, float lam, float rho_clip, float c_clip,
                          bool thread_per_row, void* stream) {
   using namespace kernelyard;
-  if (steps < 2) return 0;
+  if (rows == 0 || steps < 2) return 0;
   const Rollout rollout{{values, strides[0], strides[1]},
                         {rewards, strides[2], strides[3]},
                         {dones, strides[4], strides[5]},
                         {importance, strides[6], strides[7]},
                         {advantages, strides[8], strides[9]},
-                        gamma,
-                        gamma * lam,
-                        rho_clip,
-                        c_clip};
+                        {gamma, gamma * lam, rho_clip, c_clip}};
   const auto aligned = [](const auto&... each) {
     return ((each.step_stride == 1 && each.row_stride % kSteps == 0 &&
              reinterpret_cast<uintptr_t>(each.data) % sizeof(float4) == 0) &&
@@ -183,6 +223,14 @@ int kernelyard_advantage(const float* values, const float* rewards, const float*
   }
 
   const dim3 block(threads, kScanBlock / threads);
+  const bool dense = strides[0] == steps && std::equal(strides, strides + 8, strides + 2);
+  // 32 threads are within a wave of either size.
+  if (!thread_per_row && vectors && dense && threads <= 32 && rows * steps <= 1 << 30) {
+    advantage_short_rows<<<(rows + block.y - 1) / block.y, block, 0, static_cast<Stream>(stream)>>>(
+        values, rewards, dones, importance, rows, steps, advantages, rollout.coefficients);
+    return take_last_error();
+  }
+
   constexpr int64_t kMaxBlocks = (1u << 31) / kScanBlock;  // HIP allows under 2^32 threads in a launch.
   for (int64_t first = 0; first < rows; first += kMaxBlocks * block.y) {
     const unsigned blocks = std::min((rows - first + block.y - 1) / block.y, kMaxBlocks);

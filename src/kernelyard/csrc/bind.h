@@ -3,7 +3,10 @@
 #pragma once
 
 #include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
+
+#include <optional>
 
 #include "launchers.h"
 
@@ -18,12 +21,18 @@ using torch::stable::Tensor;
 
 void check_runtime(int error) { STD_TORCH_CHECK(error == 0, "kernelyard: ", kernelyard_error_string(error)); }
 
-// Tensor::scalar_type asks torch for each dtype's code in turn, which shows in the time of a call.
-int32_t dtype_code(const Tensor& tensor) {
-  int32_t code;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  return code;
-}
+// Makes the GPU current while it lives. Torch's guard takes 0.4 µs even when there is nothing to change.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) {
+    int current;
+    check_runtime(kernelyard_current_device(&current));
+    if (device != current) guard_.emplace(device);
+  }
+
+ private:
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+};
 
 void* current_stream(int device) {
   void* stream = nullptr;

@@ -35,7 +35,7 @@ void compute_puff_advantage(Tensor values, Tensor rewards, Tensor dones, Tensor 
     STD_TORCH_CHECK(data[i] != data[4], "`advantages` must not share memory with `", names[i], "`");
   }
 
-  const torch::stable::accelerator::DeviceGuard guard(device);
+  const OnDevice guard(device);
   check_runtime(kernelyard_advantage(data[0], data[1], data[2], data[3], data[4], strides[0], rows, steps,
                                      gamma, lam, rho_clip, c_clip, kThreadPerRow, current_stream(device)));
 }

@@ -20,7 +20,7 @@ void* probe_memory(const Tensor& tensor, const char* name, int64_t bytes, const 
 
 template <typename Launch>
 void launch_probe(const Tensor& out, Launch launch) {
-  const torch::stable::accelerator::DeviceGuard guard(out.get_device_index());
+  const OnDevice guard(out.get_device_index());
   check_runtime(launch(current_stream(out.get_device_index())));
 }
 

@@ -9,6 +9,7 @@
 enum KernelyardDtype : int { kKernelyardBFloat16 = 0, kKernelyardFloat16 = 1, kKernelyardFloat8 = 2 };
 
 KY_EXPORT const char* kernelyard_error_string(int error);
+KY_EXPORT int kernelyard_current_device(int* device);
 
 // Whether the device's fp8 is e4m3fnuz rather than e4m3fn. Slow: keep the answer.
 KY_EXPORT int kernelyard_uses_fnuz(int device, bool* fnuz);

@@ -19,7 +19,7 @@
 
 // Asks that a thread use at most so many registers, on the architecture where that was tuned.
 #if __CUDA_ARCH__ == 900
-#define KY_LAUNCH_BOUNDS(threads, registers) __launch_bounds__(threads, 65536 / ((threads) * (registers)))
+#define KY_LAUNCH_BOUNDS(threads, registers) __maxnreg__(registers)
 #else
 #define KY_LAUNCH_BOUNDS(threads, registers) __launch_bounds__(threads)
 #endif
@@ -46,6 +46,7 @@ using Stream = hipStream_t;
 
 inline int take_last_error() { return hipGetLastError(); }
 inline const char* error_string(int error) { return hipGetErrorString(static_cast<hipError_t>(error)); }
+inline int current_device(int* device) { return hipGetDevice(device); }
 
 inline int device_uses_fnuz(int device, bool* fnuz) {
   hipDeviceProp_t properties{};
@@ -55,6 +56,7 @@ inline int device_uses_fnuz(int device, bool* fnuz) {
 }
 
 KY_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor(value, lanes, kWaveSize); }
+KY_DEVICE float from_next_lane(float value) { return __shfl_down(value, 1, kWaveSize); }
 KY_DEVICE float half_to_float(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 
 KY_DEVICE float approximate_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
@@ -97,8 +99,7 @@ KY_DEVICE void finish_issuing_loads(unsigned = 1) {
   __builtin_amdgcn_sched_barrier(0);
 }
 
-// Hints for NVIDIA's scheduler, explained below.
-KY_DEVICE float in_register(float parameter) { return parameter; }
+// A hint for NVIDIA's scheduler, explained below.
 KY_DEVICE float not_before(float value, float) { return value; }
 
 #else
@@ -107,6 +108,7 @@ using Stream = cudaStream_t;
 
 inline int take_last_error() { return cudaGetLastError(); }
 inline const char* error_string(int error) { return cudaGetErrorString(static_cast<cudaError_t>(error)); }
+inline int current_device(int* device) { return cudaGetDevice(device); }
 
 inline int device_uses_fnuz(int, bool* fnuz) {
   *fnuz = false;
@@ -114,6 +116,7 @@ inline int device_uses_fnuz(int, bool* fnuz) {
 }
 
 KY_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(0xffffffff, value, lanes); }
+KY_DEVICE float from_next_lane(float value) { return __shfl_down_sync(0xffffffff, value, 1); }
 KY_DEVICE float half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 
 KY_DEVICE float approximate_reciprocal(float x) {
@@ -158,12 +161,6 @@ KY_DEVICE void load_if(bool condition, uint4& to, const uint16_t* wanted, const 
 // A kernel's second call needs another `nonzero` than its first, or ptxas knows the answer.
 KY_DEVICE void finish_issuing_loads(unsigned nonzero = gridDim.x) {
   asm volatile("{ .reg .pred never; setp.eq.u32 never, %0, 0; @never exit; }" : : "r"(nonzero) : "memory");
-}
-
-// An instruction with two parameters as operands loads one of them first, and waits. This spares it that.
-KY_DEVICE float in_register(float parameter) {
-  asm volatile("add.rn.f32 %0, %0, 0f00000000;" : "+f"(parameter));
-  return parameter;
 }
 
 // Gives `value`, which nothing can then use until `positive` has been computed.

@@ -27,17 +27,18 @@ int threads_for(int hidden, int chunks_each) {
 template <typename Type, int kThreads, int kChunks, Scaling kScaling = kStatic, bool kResidual = false>
 Launch resident(int hidden) {
   const auto kernel = rmsnorm_resident<Type, kThreads, kChunks, kScaling, kResidual>;
-  if (kThreads > kTeam) return {kernel, dim3(threads_for(hidden, kChunks))};
-  return {kernel, dim3(kThreads, kShortRowBlock / kThreads)};
+  if (kAllThreads<kThreads>) return {kernel, dim3(kThreads, kBlock<kThreads> / kThreads)};
+  return {kernel, dim3(threads_for(hidden, kChunks))};
 }
 
-// Two chunks for each thread were quickest at every batch size: they leave room for a full set of threads.
+// Two chunks for each thread were quickest, but where many short rows would leave many lanes idle.
 template <typename Type>
-Launch plain_form(int hidden) {
+Launch plain_form(int64_t rows, int hidden) {
   if (hidden <= 128) return resident<Type, 16, 1>(hidden);
+  if (hidden <= 384 && rows > 2048) return resident<Type, 16, 3>(hidden);
   if (hidden <= 512) return resident<Type, 32, 2>(hidden);
   if (hidden <= 4096) return resident<Type, 256, 2>(hidden);
-  if (hidden <= 6144) return resident<Type, 384, 2>(hidden);
+  if (hidden <= 5120) return resident<Type, 320, 2>(hidden);
   if (hidden <= 8192) return resident<Type, 512, 2>(hidden);
   if (hidden <= 16384) return resident<Type, 512, 4>(hidden);
   return resident<Type, 1024, 4>(hidden);
@@ -52,10 +53,10 @@ Launch other_form(int hidden) {
 }
 
 template <typename Type>
-Launch choose_launch(int hidden, bool aligned, Scaling scaling, bool residual) {
+Launch choose_launch(int64_t rows, int hidden, bool aligned, Scaling scaling, bool residual) {
   const dim3 two_pass_block(threads_for(hidden, 4));
   if (!aligned) return {rmsnorm_two_pass<Type, SingleElements>, two_pass_block};
-  if (scaling == kStatic && !residual && hidden <= 32768) return plain_form<Type>(hidden);
+  if (scaling == kStatic && !residual && hidden <= 32768) return plain_form<Type>(rows, hidden);
   if (hidden > 16384) return {rmsnorm_two_pass<Type, WholeChunks>, two_pass_block};
   switch (scaling) {
     case kStatic:
@@ -82,7 +83,7 @@ int run(const uint16_t* input, const uint16_t* weight, const float* scale, uint1
   const bool aligned = hidden % kChunk == 0 && row_stride % kChunk == 0 && bits(epilogue.out) % kChunk == 0 &&
                        (bits(input) | bits(weight) | bits(residual)) % 16 == 0;
   const auto choose = dtype == kKernelyardBFloat16 ? choose_launch<BFloat16> : choose_launch<Float16>;
-  const Launch launch = choose(hidden, aligned, epilogue.scaling, residual);
+  const Launch launch = choose(rows, hidden, aligned, epilogue.scaling, residual);
   // Both terms are positive, so that a sum which has overflowed gives infinity and not NaN.
   epilogue.inverse_hidden[0] = std::nextafter(1.0f / hidden, 0.0f);
   epilogue.inverse_hidden[1] = 1.0 / hidden - epilogue.inverse_hidden[0];

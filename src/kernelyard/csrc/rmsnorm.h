@@ -58,18 +58,19 @@ constexpr int kShortRowBlock = 128;  // Rows that need a team or less share a bl
 template <int kThreads>
 constexpr int kBlock = kThreads > kTeam ? kThreads : kShortRowBlock;
 
-// Any more, and too few rows are in flight to fill the memory's bandwidth.
-constexpr int registers_for(int chunks, Scaling scaling, bool residual) {
-  return chunks > 2 ? 64 : scaling == kStatic && !residual ? 32 : 40;
+// Registers set how many rows are in flight. About 40 KB of loads for each multiprocessor was quickest.
+constexpr int registers_for(int threads, int chunks, bool residual) {
+  return chunks > 3 || residual ? 64 : chunks == 3 || threads == 256 ? 48 : 40;
 }
 
 // Holds the row in registers, kChunks chunks for each thread, and waits for memory once.
 // Keep it short: with small batches, and near the memory ceiling too, each instruction shows in the time.
 template <typename Type, int kThreads, int kChunks, Scaling kScaling, bool kResidual>
-__global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kChunks, kScaling, kResidual))
+__global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kThreads, kChunks, kResidual))
     rmsnorm_resident(const uint16_t* input, const uint16_t* weight, const float* scale, uint16_t* residual,
                      int64_t row_stride, int rows, int hidden, Epilogue epilogue) {
   const unsigned row = kThreads > kTeam ? blockIdx.x : blockIdx.x * (kShortRowBlock / kThreads) + threadIdx.y;
+  __builtin_assume(threadIdx.x < kThreads);
   const unsigned column = first_column<kChunks>();
   constexpr int kNone = kScaling == kMoe ? -kStep : 0;  // store_float also looks at the chunks before.
   const int remaining = kThreads > kTeam || row < rows ? int(hidden - column) : kNone;
@@ -84,13 +85,12 @@ __global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kChunks, kScali
     for (int i = 0; i < kChunks; ++i) load_if(i * kStep < remaining, to[i], from + i * kStep, spare);
   };
   wait_for_earlier_kernels();
+  load(weights, weight);  // First, since many blocks queue for the same lines.
   load(inputs, input);
   if (kResidual) load(residuals, residual + offset);
-  load(weights, weight);
   finish_issuing_loads(hidden);  // The epilogue's parameters miss the constant cache: read them meanwhile.
   const float first_scale = kScaling <= kMoe && scale ? scale[0] : epilogue.host_scale[0];
   const float second_scale = kScaling == kMoe && scale ? scale[1] : epilogue.host_scale[1];
-  epilogue.eps = in_register(epilogue.eps);
   if (epilogue.pdl) let_later_kernels_start();
   finish_issuing_loads();
 

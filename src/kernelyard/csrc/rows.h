@@ -171,21 +171,29 @@ KY_DEVICE Value tree_sum(const Value* values) {
   }
 }
 
+// Whether a row has exactly kThreads threads. Else it has as many teams of them as it needs.
+template <int kThreads>
+constexpr bool kAllThreads = kThreads <= kTeam || (kThreads & (kThreads - 1)) != 0;
+
 // Gives each of a row's threads the row's sum. Every thread of the block must call it, once.
-// A row has exactly kThreads threads if that is a team or less, else the whole block of at most kThreads.
 template <int kThreads, int kChunks, typename Value>
 KY_DEVICE Value row_sum(Value value) {
   static_assert(kThreads == kRun || kChunks == 2 || kChunks == 4);
   static_assert(kWaveSize % kTeam == 0);
   if (kThreads > kRun && kChunks == 2) value = value + shuffle_xor(value, kRun);
 #pragma unroll
-  for (int lanes = 1; lanes < kRun; lanes *= 2) value = value + shuffle_xor(value, lanes);
+  for (int lanes = 1; lanes < kRun; lanes *= 4) {  // Two levels of the tree for each wait.
+    value = (value + shuffle_xor(value, lanes)) +
+            (shuffle_xor(value, 2 * lanes) + shuffle_xor(value, 3 * lanes));
+  }
   if (kThreads > kRun && kChunks == 4) value = value + shuffle_xor(value, kRun);
 
   if constexpr (kThreads > kTeam) {
     constexpr int kTeams = kThreads / kTeam;
     alignas(16) __shared__ Value sums[kTeams];
-    if (threadIdx.x >= blockDim.x / kTeam && threadIdx.x < kTeams) sums[threadIdx.x] = {};
+    if (!kAllThreads<kThreads> && threadIdx.x >= blockDim.x / kTeam && threadIdx.x < kTeams) {
+      sums[threadIdx.x] = {};
+    }
     if (threadIdx.x % kTeam == 0) sums[threadIdx.x / kTeam] = value;
     __syncthreads();
     if constexpr (sizeof(Value) == sizeof(float)) return tree_sum<kTeams>(sums);

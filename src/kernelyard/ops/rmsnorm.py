@@ -37,7 +37,7 @@ def fused_rmsnorm_with_scale(
 
 
 def check_arguments(a: Tensor, weight: Tensor, scale: Tensor | None, is_moe: bool) -> None:
-    """The same rules as check_rmsnorm in csrc/bindings.cpp, which serves GPU tensors."""
+    """The same rules as check_rmsnorm in csrc/bind_rmsnorm.h, which serves GPU tensors."""
     if a.dtype not in (torch.bfloat16, torch.float16):
         raise RuntimeError(f"input `a` must be bfloat16 or float16, not {a.dtype}")
     hidden = a.shape[-1] if a.dim() else 0

@@ -50,7 +50,7 @@ def _groups(a: Tensor) -> int:
 
 
 def _check_written(name: str, tensor: Tensor, a: Tensor, dtype: torch.dtype, width: int) -> None:
-    """The same rules as check_written in csrc/bindings.cpp, which serves GPU tensors."""
+    """The same rules as check_written in csrc/bind_rmsnorm.h, which serves GPU tensors."""
     if tensor.device != a.device:
         raise RuntimeError(
             f"`{name}` must be on the same device as input `a`, {a.device}, not {tensor.device}"
