@@ -35,33 +35,6 @@ CREATE TABLE labels (
 
 ;
 INSERT INTO "labels" VALUES('commit','abc',1);
-CREATE TABLE points (
-	trend INTEGER NOT NULL, 
-	seq INTEGER NOT NULL, 
-	median_us FLOAT NOT NULL, 
-	low_us FLOAT NOT NULL, 
-	high_us FLOAT NOT NULL, 
-	warnings TEXT NOT NULL, 
-	PRIMARY KEY (trend, seq)
-)
- WITHOUT ROWID
-
-;
-INSERT INTO "points" VALUES(1,1,7.33349997972254641354e+00,6.37695650410656256212e+00,8.43352497668092837557e+00,'[]');
-CREATE TABLE trends (
-	id INTEGER NOT NULL, 
-	suite TEXT NOT NULL, 
-	params TEXT NOT NULL, 
-	device TEXT NOT NULL, 
-	mode TEXT NOT NULL, 
-	timer TEXT NOT NULL, 
-	paired BOOLEAN NOT NULL, 
-	impl TEXT NOT NULL, 
-	differs TEXT NOT NULL, 
-	PRIMARY KEY (id), 
-	UNIQUE (suite, params, device, mode, timer, paired, impl, differs)
-);
-INSERT INTO "trends" VALUES(1,'suite.py','{"n": 8}','x86_64 CPU','call','wall',0,'add','');
 CREATE INDEX ix_jobs_suite ON jobs (suite);
 CREATE INDEX ix_jobs_kind ON jobs (kind);
 CREATE INDEX ix_jobs_state ON jobs (state);

@@ -1,4 +1,5 @@
 import json
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -11,6 +12,7 @@ from kernelyard_service.database import Database
 from kernelyard_service.history import Histories, Selection
 from kernelyard_service.store import Store
 from tests.service.stored import job, keep, row
+from tests.service.test_store import FIRST_FORMAT
 
 
 @pytest.fixture
@@ -90,6 +92,14 @@ def test_a_result_that_is_fenced_off_is_not_indexed(tmp_path, find):
         late, _ = Store(database).add(job(row(1)), None)
         assert not Store(database).finish(late, attempt=1)
     assert find().cases == []
+
+
+def test_the_first_formats_timings_are_filled_in(tmp_path, find):
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as connection:
+        connection.executescript(FIRST_FORMAT.read_text())
+    (trend,) = find(suite="suite.py").trends
+    assert (trend.timer, trend.points[0].commit) == ("wall", "abc")
+    assert trend.points[0].median_us == pytest.approx(7.3335)
 
 
 @pytest.mark.slow

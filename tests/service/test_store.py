@@ -9,7 +9,6 @@ from alembic.migration import MigrationContext
 from kernelyard.errors import Refused
 from kernelyard.schema import Job, Request, State
 from kernelyard_service.database import Database, metadata
-from kernelyard_service.history import Histories, Selection
 from kernelyard_service.store import Filter, Store
 
 FIRST_FORMAT = Path(__file__).with_name("first_format.sql")
@@ -63,8 +62,6 @@ def test_the_first_format_opens(tmp_path):
         store = Store(database)
         (timed,) = store.page(Filter(labels=[("commit", "abc")]), 10)
         assert store.get(timed.id).rows[0].timings["call"].median_us > 0
-        (trend,) = Histories(database).find(Selection(suite="suite.py")).trends
-        assert [(point.job, point.commit) for point in trend.points] == [(timed.id, "abc")]
         interrupted, queued = store.recover()
         assert (interrupted.deaths, queued.deaths) == (1, 0)
         claimed = store.claim(queued.id, "a")

@@ -1,4 +1,4 @@
-"""The first format: jobs, their labels, and their timings by case."""
+"""The first format: jobs and their labels."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,24 +29,5 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("value", sa.Text, primary_key=True),
         sa.Column("seq", sa.Integer, primary_key=True),
-        sqlite_with_rowid=False,
-    )
-    op.create_table(
-        "trends",
-        sa.Column("id", sa.Integer, primary_key=True),
-        *(
-            sa.Column(name, sa.Text, nullable=False)
-            for name in ("suite", "params", "device", "mode", "timer")
-        ),
-        sa.Column("paired", sa.Boolean, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("impl", "differs")),
-        sa.UniqueConstraint("suite", "params", "device", "mode", "timer", "paired", "impl", "differs"),
-    )
-    op.create_table(
-        "points",
-        sa.Column("trend", sa.Integer, primary_key=True),
-        sa.Column("seq", sa.Integer, primary_key=True),
-        *(sa.Column(name, sa.Float, nullable=False) for name in ("median_us", "low_us", "high_us")),
-        sa.Column("warnings", sa.Text, nullable=False),
         sqlite_with_rowid=False,
     )
