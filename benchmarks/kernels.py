@@ -1,19 +1,22 @@
-"""The RMSNorm kernels against their peers and the GPU's limits, through a running service.
+"""The built-in kernels against their peers and the GPU's limits, through a running service.
 
 kernelyard serve &
 KERNELYARD_TOKEN=$(kernelyard token) python benchmarks/kernels.py [SECTION]...
 
-peers    Triton, FlashInfer and a bare cast, at the default cases
-pdl      the same, and each with programmatic dependent launch
-host     the host's time for a call
-cliffs   the share of the copy bandwidth at other hidden sizes, with is_moe, and in each form of rmsnorm_quant
-compile  each form of rmsnorm_quant against torch.compile, which compiles 108 times
+peers      RMSNorm beside Triton, FlashInfer and a bare cast, without and with programmatic dependent launch
+host       the host's time for a call
+cliffs     the share of the copy bandwidth at other hidden sizes, with is_moe, and in each rmsnorm_quant form
+compile    each form of rmsnorm_quant against torch.compile, which compiles 108 times
+advantage  the scan against PufferLib's method and the memory's floor
+peak       the probes against PyTorch's copy, fill and matrix products
 """
 
 import argparse
 import itertools
+import math
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 from default_job import cold_times, timed
@@ -21,10 +24,10 @@ from default_job import cold_times, timed
 from kernelyard.client import Client
 from kernelyard.report.blocks import Cell, Heading, Table
 from kernelyard.report.markdown import as_markdown
-from kernelyard.schema import Job, Request, Source
+from kernelyard.schema import Job, Request, Source, Timing
 from kernelyard.settings import Settings
 
-SECTIONS = ["peers", "pdl", "host", "cliffs", "compile"]
+PEERS = ["triton", "flashinfer"]
 HIDDEN_SIZES = [2880, 3584, 4096, 5120, 7168, 8192, 16384]
 FORMS = {"scale": ["static", "token", "group"], "residual": [False, True]}
 HOST_CALLS = 100
@@ -60,22 +63,23 @@ def ratios(times: Times, over: str, under: str) -> list[str]:
     return [f"{over} / {under}", f"{statistics.geometric_mean(each.values()):.3f}", *ends]
 
 
-def peers(client: Client, names: list[str], pdl: bool) -> None:
+def peers(client: Client, names: list[str]) -> None:
     ours = ["kernelyard", *names]
-    job = bench(client, impls=[*ours, "cast", *(f"{name}_pdl" for name in ours if pdl)])
+    job = bench(client, impls=[*ours, "cast", *(f"{name}_pdl" for name in ours)])
     show_times(job, times := times_of(job))
     pairs = [*((name, "kernelyard") for name in names), ("kernelyard", "cast")]
-    pairs += [(f"{name}_pdl", "kernelyard_pdl") for name in names if pdl]
+    pairs += [(f"{name}_pdl", "kernelyard_pdl") for name in names]
     rows = [ratios(times, *pair) for pair in pairs]
     show(job, "Ratios of cold times", ["ratio", "geometric mean", "least", "greatest"], rows)
 
 
 def host(client: Client) -> None:
     source = Source(files={"host_time.py": Path(__file__).with_name("host_time.py").read_text()})
-    params = {"calls": [HOST_CALLS], "repeat": [1, 2]}
+    params = {"calls": [HOST_CALLS], "repeat": list(range(9))}
     job = bench(client, suite="host_time.py", source=source, params=params, modes=["call"])
     us = {
-        impl: min(row.timings["call"].median_us for row in job.rows if row.impl == impl) / HOST_CALLS
+        impl: statistics.median(row.timings["call"].median_us for row in job.rows if row.impl == impl)
+        / HOST_CALLS
         for impl in dict.fromkeys(row.impl for row in job.rows)
     }
     rows = [
@@ -115,26 +119,51 @@ def against_compile(client: Client) -> None:
     show(job, "torch.compile's cold time over rmsnorm_quant's", header, summary)
 
 
+def advantage(client: Client) -> None:
+    job = bench(client, suite="advantage")
+    [peaks] = [gpu.peaks for gpu in client.gpus() if job.device and gpu.uuid == job.device.uuid]
+    rows = []
+    for shape, of_shape in itertools.groupby(job.rows, lambda row: str(row.params["shape"])):
+        us = {row.impl: row.timings["cold"].median_us for row in of_shape}
+        ours, theirs = us["kernelyard"], us["thread_per_row"]
+        floor = 20 * math.prod(map(int, shape.split("x"))) / peaks["gbps"] / 1e3 + peaks["launch_us"]
+        rows.append([shape, *(f"{x:.2f}" for x in (ours, theirs, theirs / ours, floor, ours / floor))])
+    show(job, "Cold, in µs", ["shape", "kernelyard", "thread_per_row", "gain", "floor", "over floor"], rows)
+
+
+def peak(client: Client) -> None:
+    job = bench(client, suite="peak", impls=["kernelyard", "torch"])
+
+    def rate(cold: Timing) -> str:
+        if cold.tflops:
+            return f"{cold.tflops:.0f} TFLOP/s"
+        return f"{cold.gbps:.0f} GB/s" if cold.gbps else f"{cold.median_us:.2f} µs"
+
+    rows = [
+        [probe, *(rate(row.timings["cold"]) if row.timings else "-" for row in of_probe)]
+        for probe, of_probe in itertools.groupby(job.rows, lambda row: str(row.params["probe"]))
+    ]
+    show(job, "Peaks", ["probe", "kernelyard", "torch"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "sections", nargs="*", default=SECTIONS, metavar="SECTION", help="all, if none is named"
-    )
-    parser.add_argument(
-        "--peers", nargs="+", default=["triton", "flashinfer"], choices=["triton", "flashinfer"]
-    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="all, if none is named")
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
     options, settings = parser.parse_args(), Settings()
-    if unknown := set(options.sections) - set(SECTIONS):
-        parser.error(f"no section {min(unknown)!r}; valid: {', '.join(SECTIONS)}")
+    sections = {
+        "peers": partial(peers, names=options.peers),
+        "host": host,
+        "cliffs": cliffs,
+        "compile": against_compile,
+        "advantage": advantage,
+        "peak": peak,
+    }
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"no section {min(unknown)!r}; valid: {', '.join(sections)}")
     with Client(settings.server or "http://127.0.0.1:8000", settings.token) as client:
-        if {"peers", "pdl"} & set(options.sections):
-            peers(client, options.peers, "pdl" in options.sections)
-        if "host" in options.sections:
-            host(client)
-        if "cliffs" in options.sections:
-            cliffs(client)
-        if "compile" in options.sections:
-            against_compile(client)
+        for name in options.sections or sections:
+            sections[name](client)
 
 
 if __name__ == "__main__":

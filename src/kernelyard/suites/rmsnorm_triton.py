@@ -25,12 +25,14 @@ def rmsnorm_kernel(
     LARGEST: tl.constexpr,
     IS_MOE: tl.constexpr,
     PDL: tl.constexpr,
+    RELEASE: tl.constexpr,
 ) -> None:
     columns = tl.arange(0, BLOCK)
     inside = columns < HIDDEN
     offsets = tl.program_id(0).to(tl.int64) * HIDDEN + columns
     if PDL:
         tl.extra.cuda.gdc_wait()
+    if RELEASE:
         tl.extra.cuda.gdc_launch_dependents()
     row = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
     gain = tl.load(weight + columns, mask=inside, other=0.0).to(tl.float32)
@@ -50,7 +52,7 @@ def launchers(hidden: int, eps: float, fp8: torch.dtype, pdl: bool = False) -> l
     largest = torch.finfo(fp8).max
     options = {"launch_pdl": True} if pdl else {}  # Only NVIDIA's backend knows the name.
 
-    def launch(warps: int, x: Tensor, weight: Tensor, scale: Tensor, is_moe: bool) -> Any:
+    def launch(warps: int, release: bool, x: Tensor, weight: Tensor, scale: Tensor, is_moe: bool) -> Any:
         out = torch.empty_like(x, dtype=fp8)
         wide, second = (
             (torch.empty_like(x, dtype=torch.float32), torch.empty_like(out)) if is_moe else (None, None)
@@ -68,13 +70,15 @@ def launchers(hidden: int, eps: float, fp8: torch.dtype, pdl: bool = False) -> l
             largest,
             is_moe,
             pdl,
+            release,
             num_warps=warps,
             **options,
         )
         return (wide, out, second) if is_moe else out
 
     choices = [warps for warps in (1, 2, 4, 8, 16) if 2 <= block // (32 * warps) <= 128] or [1]
-    return [partial(launch, warps) for warps in choices]
+    releases = [False, True] if pdl else [False]  # Releasing early slows a launch of many small blocks.
+    return [partial(launch, warps, release) for warps in choices for release in releases]
 
 
 @triton.jit  # type: ignore[untyped-decorator]
