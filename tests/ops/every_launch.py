@@ -26,7 +26,7 @@ def main():
     for hidden in (128, 320, 2880):  # Enough rows for the launch shapes of large batches.
         a = normal((3 << 20) // hidden + 1, hidden, dtype=torch.bfloat16)
         ops.fused_rmsnorm_with_scale(a, normal(hidden, dtype=torch.bfloat16))
-    for steps in (1, 2, 7, 64, 129, 256, 1000, 4096):
+    for steps in (1, 2, 7, 20, 64, 129, 256, 1000, 4096):
         ops.compute_puff_advantage(*(normal(5, steps) for _ in range(5)), 0.99, 0.95, 1.0, 1.0)
     torch.cuda.synchronize()
     print("done")

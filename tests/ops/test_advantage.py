@@ -25,7 +25,9 @@ def test_a_case_worked_by_hand(device):
 
 
 @pytest.mark.parametrize("done_rate", [0, 0.02])
-@pytest.mark.parametrize("steps", [1, 2, 3, 4, 5, 8, 63, 64, 65, 66, 128, 132, 256, 1024, 1026, 1028, 4096])
+@pytest.mark.parametrize(
+    "steps", [1, 2, 3, 4, 5, 8, 20, 63, 64, 65, 66, 128, 132, 256, 1024, 1026, 1028, 4096]
+)
 def test_lengths(device, steps, done_rate):
     check(rollout(19, steps, done_rate, device))
 

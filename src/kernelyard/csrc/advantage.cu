@@ -107,8 +107,8 @@ KY_DEVICE Window solve(const Coefficients& coefficients, const Window& values, c
   Affine own[kSteps];
 #pragma unroll
   for (int i = 0; i < kSteps; ++i) {
-    const Affine step =
-        coefficients.step(values.at[i], importance.at[i], values.at[i + 1], rewards.at[i + 1], dones.at[i + 1]);
+    const Affine step = coefficients.step(values.at[i], importance.at[i], values.at[i + 1], rewards.at[i + 1],
+                                          dones.at[i + 1]);
     own[i] = i < count ? step : Affine{0, 0};
   }
 
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kScanBlock)
   finish_issuing_loads(steps);
   const auto window = [](float4 own) { return Window{{own.x, own.y, own.z, own.w, from_next_lane(own.x)}}; };
   const Window results = solve(coefficients, window(loaded[0]), window(loaded[1]), window(loaded[2]),
-                               window(loaded[3]), count, [](Affine run) { return scan_wave(run).offset; });
+                               window(loaded[3]), count, [](Affine run) { return scan_wave(run)(0); });
   store_steps<true>(advantages + offset, 1, results.at, count);
 }
 

@@ -70,7 +70,8 @@ __global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kThreads, kChun
     rmsnorm_resident(const uint16_t* input, const uint16_t* weight, const float* scale, uint16_t* residual,
                      int64_t row_stride, int rows, int hidden, Epilogue epilogue) {
   const unsigned row = kThreads > kTeam ? blockIdx.x : blockIdx.x * (kShortRowBlock / kThreads) + threadIdx.y;
-  __builtin_assume(threadIdx.x < kThreads);
+  const unsigned thread = threadIdx.x;
+  __builtin_assume(thread < kThreads);
   const unsigned column = first_column<kChunks>();
   constexpr int kNone = kScaling == kMoe ? -kStep : 0;  // store_float also looks at the chunks before.
   const int remaining = kThreads > kTeam || row < rows ? int(hidden - column) : kNone;
@@ -124,7 +125,7 @@ __global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kThreads, kChun
     const int count = remaining - i * kStep;
     if (kScaling != kMoe && count <= 0) return;
     if (kScaling == kPerGroup) {
-      const bool leads = threadIdx.x % kRun == 0;
+      const bool leads = thread % kRun == 0;
       inverse = epilogue.choose_scale(parts[i].largest * norm, leads, row, column / kGroup + i);
     }
     epilogue.store_scaled<WholeChunks>(epilogue.out + offset + i * kStep, count, weighted[i], norm, inverse);
