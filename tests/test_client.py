@@ -121,7 +121,7 @@ def test_refusals_carry_the_services_words(server):
 
 
 def test_a_pasted_address_and_token_work(server):
-    assert Client(f" 127.0.0.1:{server.port}/ ", f"{server.token}\r\n").suites()
+    assert Client(f" 127.0.0.1:{server.port}/ ", f"\N{BOM}{server.token}\r\n").suites()
 
 
 @pytest.mark.parametrize("url", ["", "ftp://127.0.0.1", "127.0.0.1:port", "http://me:hunter2@127.0.0.1"])

@@ -1,4 +1,4 @@
-"""A Triton softmax against PyTorch's.
+"""A Triton softmax against PyTorch's. It needs Triton, which PyTorch's GPU builds bring.
 
 kernelyard bench suite.py
 """

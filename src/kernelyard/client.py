@@ -32,7 +32,7 @@ class Client:
     """Raises `Refused` for a 4xx reply, and `Unavailable` once `retry_s` of trying has not helped."""
 
     def __init__(self, url: str, token: str | None, retry_s: float | None = None) -> None:
-        url, token = url.strip(), (token or "").strip()
+        url, token = url.strip(), (token or "").removeprefix("\N{BOM}").strip()
         if not (token.isascii() and token.isprintable()):
             raise Refused("the token must be one line of ASCII text")
         try:

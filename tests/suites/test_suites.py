@@ -109,3 +109,8 @@ def test_two_candidate_solutions_are_ambiguous(node):
 def test_an_authors_mistake_is_named(mistake, words):
     with pytest.raises((ValueError, TypeError), match=words):
         mistake()
+
+
+def test_a_misspelt_cpu_parameter_is_named():
+    with pytest.raises(ValueError, match="`cpu_params` names 'bacth'"):
+        Suite("s", {"batch": [4096]}, cpu_params={"bacth": [16]})

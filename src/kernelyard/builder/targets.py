@@ -92,7 +92,7 @@ def _checked(backend: str) -> Backend:
     for known in ARCH_VARIABLES:
         if backend == known:
             return known
-    raise BuildError(f"GPU code is built for the backend cuda or rocm, not {backend!r}")
+    raise BuildError(f"this code needs a GPU: it is built for the backend cuda or rocm, not {backend!r}")
 
 
 def _default_archs(backend: Backend) -> tuple[str, ...]:

@@ -12,6 +12,10 @@ from kernelyard.report.wording import case_name, figure
 from kernelyard.schema import MODES, History, Point, Trend
 
 COMMIT_LENGTH = 12
+NO_MATCH = (
+    "No timings match this suite, these values and these labels. "
+    "Jobs that only test, or that allow a busy GPU, leave none."
+)
 
 
 def render_history(history: History, format: Literal["json", "text", "md", "svg"]) -> str:
@@ -38,7 +42,7 @@ def tables(history: History) -> list[Block]:
         rows = [[Cell(case_name(case), link=case)] for case in history.cases]
         return [Paragraph("Several cases match; choose one."), Table("", [Cell("case")], rows)]
     if not history.trends:
-        return [Paragraph("No timings match. Only bench jobs have them, and allow_busy ones are left out.")]
+        return [Paragraph(NO_MATCH)]
     notes: dict[str, str] = {}
 
     def cell(point: Point | None) -> Cell:

@@ -71,6 +71,8 @@ class Suite:
         self.name = name
         self.params = _grid(params or {})
         self.cpu_params = _grid(cpu_params or {})
+        if unknown := self.cpu_params.keys() - self.params.keys():
+            raise ValueError(f"`cpu_params` names {min(unknown)!r}, which is not in `params`")
         self.writes = [writes] if isinstance(writes, str | int) else list(writes)
         self.tolerance = _checked(tolerance)
         self.impls: dict[str, Impl] = {}
