@@ -35,8 +35,8 @@ KY_EXPORT int kernelyard_rmsnorm_quant(const void* input, const void* weight, co
                                        int scales_per_row, int64_t rows, int hidden, int64_t row_stride,
                                        float eps, KernelyardDtype dtype, bool pdl, void* stream);
 
-// The advantage recurrence of ops/advantage.py. The five tensors are [rows, steps], and `strides` is host memory
-// with each one's two strides, in elements. The last column of `advantages` is not written.
+// The advantage recurrence of ops/advantage.py. The five tensors are [rows, steps], and `strides` is host
+// memory with each one's two strides, in elements. The last column of `advantages` is not written.
 KY_EXPORT int kernelyard_advantage(const float* values, const float* rewards, const float* dones,
                                    const float* importance, float* advantages, const int64_t* strides,
                                    int64_t rows, int64_t steps, float gamma, float lam, float rho_clip,
