@@ -22,6 +22,7 @@ def ones(*shape, dtype=torch.bfloat16):
         ({"a": ones(2, 0), "weight": ones(0)}, "`a` must have a last dimension"),
         ({"a": ones(65537), "weight": ones(65537)}, "`a` must have .* not 65537"),
         ({"weight": ones(8, dtype=torch.float16)}, "`weight` must have the input's dtype"),
+        ({"weight": None}, "`weight` must be a tensor, not None"),
         ({"weight": ones(1)}, r"`weight` must have shape \[8\] or \[1, 8\]"),
         ({"weight": ones()}, "`weight` must have shape"),
         ({"weight": ones(2, 8)}, "`weight` must have shape"),

@@ -22,6 +22,7 @@ using torch::stable::Tensor;
 void check_runtime(int error) { STD_TORCH_CHECK(error == 0, "kernelyard: ", kernelyard_error_string(error)); }
 
 // Makes the GPU current while it lives. Torch's guard takes 0.4 µs even when there is nothing to change.
+// Allocate nothing between this and the launch: torch may then switch to a device that it had deferred.
 class OnDevice {
  public:
   explicit OnDevice(int device) {

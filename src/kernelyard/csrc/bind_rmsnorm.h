@@ -90,7 +90,6 @@ std::vector<StableIValue> fused_rmsnorm_with_scale(AtenTensorHandle input_handle
   Operand input(input_handle), weight(weight_handle);
   std::optional<Operand> scale(scale_handle);
   check_rmsnorm(input, weight, scale, is_moe);
-  const OnDevice guard(input.device);
 
   Operand out = input.dense_like(fp8_dtype(input.device));
   std::optional<Operand> out_float, out_second;
@@ -100,6 +99,7 @@ std::vector<StableIValue> fused_rmsnorm_with_scale(AtenTensorHandle input_handle
   }
 
   const NormInputs in(input, weight, scale);
+  const OnDevice guard(input.device);
   check_runtime(kernelyard_rmsnorm(
       input.data(), weight.data(), in.device_scale, in.host_scale[0], in.host_scale[1], out.data_to_write(),
       is_moe ? static_cast<float*>(out_float->data_to_write()) : nullptr,
@@ -132,7 +132,6 @@ void rmsnorm_quant(AtenTensorHandle input_handle, AtenTensorHandle weight_handle
   STD_TORCH_CHECK(!scale || scale->numel() == 1, "`scale` must have 1 element, not ", scale->numel());
   check_rmsnorm(input, weight, scale, false);
   STD_TORCH_CHECK(input.on_gpu(), "`residual`, `out` and `scales` must be on the same device as input `a`");
-  const OnDevice guard(input.device);
 
   const NormInputs in(input, weight, scale);
   check_written("out", out, input, fp8_dtype(input.device), "the device's fp8 dtype", in.hidden);
@@ -143,6 +142,7 @@ void rmsnorm_quant(AtenTensorHandle input_handle, AtenTensorHandle weight_handle
     check_written("scales", *scales, input, aoti_torch_dtype_float32(), "dtype float32", scales_per_row);
   }
 
+  const OnDevice guard(input.device);
   check_runtime(kernelyard_rmsnorm_quant(
       input.data(), weight.data(), in.device_scale, in.host_scale[0],
       residual ? residual->data_to_write() : nullptr, out.data_to_write(),

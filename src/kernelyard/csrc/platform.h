@@ -18,7 +18,7 @@
 #define KY_DEVICE __device__ __forceinline__
 
 // Asks that a thread use at most so many registers, on the architecture where that was tuned.
-#if __CUDA_ARCH__ == 900
+#if __CUDA_ARCH__ == 900 && defined(__maxnreg__)  // Older toolkits lack it.
 #define KY_LAUNCH_BOUNDS(threads, registers) __maxnreg__(registers)
 #else
 #define KY_LAUNCH_BOUNDS(threads, registers) __launch_bounds__(threads)

@@ -31,7 +31,7 @@ Launch resident(int hidden) {
   return {kernel, dim3(threads_for(hidden, kChunks))};
 }
 
-// Two chunks for each thread were quickest, but where many short rows would leave many lanes idle.
+// Two chunks for each thread were quickest, except where many short rows would leave many lanes idle.
 template <typename Type>
 Launch plain_form(int64_t rows, int hidden) {
   if (hidden <= 128) return resident<Type, 16, 1>(hidden);

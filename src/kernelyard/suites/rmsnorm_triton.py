@@ -47,7 +47,7 @@ def rmsnorm_kernel(
 
 
 def launchers(hidden: int, eps: float, fp8: torch.dtype, pdl: bool = False) -> list[Function]:
-    """One for each number of warps that leaves a thread between 2 and 128 elements."""
+    """What to tune over: each number of warps that leaves a thread between 2 and 128 elements."""
     block = triton.next_power_of_2(hidden)
     largest = torch.finfo(fp8).max
     options = {"launch_pdl": True} if pdl else {}  # Only NVIDIA's backend knows the name.
