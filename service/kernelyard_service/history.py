@@ -50,7 +50,7 @@ def record(connection: sa.Connection, job: Job) -> None:
         | timing.model_dump(include={"timer", "median_us", "low_us", "high_us"})
         for row in job.rows
         for mode, timing in row.timings.items()
-        if row.status == "ok" and row.versus != "lost"
+        if row.works
     ]
     if found:
         connection.execute(_ADD_TREND, found)

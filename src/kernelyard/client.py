@@ -109,10 +109,11 @@ class Client:
         limit: int = 50,
     ) -> History:
         """One case's newest figures. If `params` leaves several cases, only their list."""
-        query = _query(suite=suite, param=case_pairs(params or {}), impl=impls, mode=mode, device=device)
-        return self._call(
-            History, "GET", "/history", params=query | _query(label=case_pairs(labels or {}), limit=limit)
+        param, label = case_pairs(params or {}), case_pairs(labels or {})
+        query = _query(
+            suite=suite, param=param, impl=impls, mode=mode, device=device, label=label, limit=limit
         )
+        return self._call(History, "GET", "/history", params=query)
 
     def log(self, id: str, follow: bool = False) -> Iterator[str]:
         """The log in pieces, which need not be lines. With `follow`, it goes on until the job ends."""

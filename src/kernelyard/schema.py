@@ -226,6 +226,11 @@ class Row(Model):
     versus: Literal["new", "lost"] | None = None
     """With a baseline: the row works only in the candidate, or only in the baseline."""
 
+    @property
+    def works(self) -> bool:
+        """Whether its timings may be shown, ranked and kept."""
+        return self.status == "ok" and self.versus != "lost"
+
 
 class TestResult(Model):
     __test__ = False  # Not a test class, whatever pytest makes of the name.

@@ -1,5 +1,5 @@
 // A tensor whose properties are read once. torch::stable::Tensor allocates when it is made, and calls into
-// torch for every question, which is a tenth of the host's time for a short kernel.
+// torch for every question, which shows in the host's time for a short kernel.
 #pragma once
 
 #include <algorithm>

@@ -31,7 +31,7 @@ def _sizes(name: str, lines: list[Line], tables: Tables, mode: Mode) -> Panel:
     curves: dict[Curve, list[Mark]] = defaultdict(list)
     for x, line in zip(places, lines, strict=True):
         for impl, row in line.items():
-            if row.status != "ok" or row.versus == "lost" or not (timing := row.timings.get(mode)):
+            if not (row.works and (timing := row.timings.get(mode))):
                 continue
             timer = None if timing.timer == tables.usual_timer(mode) else f"by {TIMERS[timing.timer]}"
             unlike = ", ".join(filter(None, [row.differs, timer]))
@@ -42,7 +42,7 @@ def _sizes(name: str, lines: list[Line], tables: Tables, mode: Mode) -> Panel:
                 curves[Curve(f"{label}, baseline", impl, "baseline")].append(
                     Mark(x, timing.change.baseline_us)
                 )
-        best = next(iter(tables.rivals(line, mode).values()), None)
+        best = tables.best(line, mode)
         if best and best.peak_share:
             curves[Curve("measured ceiling", "", "ceiling")].append(Mark(x, best.median_us * best.peak_share))
     ticks = dict(zip(places, map(str, values), strict=True))

@@ -40,7 +40,7 @@ class Tables:
         ran = {row.impl for row in job.rows if row.status != "skipped" or row.versus}
         self.rows = [row for row in job.rows if row.impl in ran]
         self._skipped = [row for row in job.rows if row.impl not in ran]
-        self.impls = list(dict.fromkeys(row.impl for row in self.rows))
+        self._impls = list(dict.fromkeys(row.impl for row in self.rows))
 
         names = list(dict.fromkeys(name for row in self.rows for name in row.params))
         varying = [name for name in names if len({repr(row.params.get(name)) for row in self.rows}) > 1]
@@ -69,7 +69,7 @@ class Tables:
         def cell(row: Row, line: Line) -> Cell:
             timing, fastest = row.timings[mode], self._fastest(line, mode)
             marks = ""
-            if row.impl in fastest and len(self.rivals(line, mode)) > 1:
+            if row.impl in fastest and len(self._rivals(line, mode)) > 1:
                 marks = self._note("fastest", "*") if len(fastest) == 1 else self._note(TIE, "=")
             return Cell(figure(timing.median_us), marks + self._timer_mark(timing, mode), strong=bool(marks))
 
@@ -87,7 +87,7 @@ class Tables:
         self, cell: Callable[[Row, Line], Cell], mode: Mode | None = None, rates: bool = False
     ) -> list[Block]:
         def cell_or_status(row: Row | None, line: Line) -> Cell:
-            if row and (row.versus == "lost" or row.status != "ok"):
+            if row and not row.works:
                 text = "lost" if row.versus == "lost" and row.status == "skipped" else row.status
                 return Cell(text, tone=None if text == "skipped" else "bad")
             return cell(row, line) if row and (mode is None or mode in row.timings) else Cell("-")
@@ -97,7 +97,7 @@ class Tables:
             lines = list(by_value.values())
             values = [Cell(str(case.get(self.axis, "-")), link=case) for case in map(case_of, lines)]
             columns = [[Cell(self.axis), *values]] if self.axis else []
-            for impl in self.impls:
+            for impl in self._impls:
                 cells = [cell_or_status(line.get(impl), line) for line in lines]
                 columns.append([Cell(impl, self._work_marks(impl, lines) if mode else ""), *cells])
             if mode and rates:
@@ -108,8 +108,8 @@ class Tables:
 
     def _rates(self, lines: list[Line], mode: Mode) -> list[list[Cell]]:
         """One set of columns, for each line's best time: a rate beside every time would drown the table."""
-        best = [next(iter(self.rivals(line, mode).values()), None) for line in lines]
-        lead = "best " if len(self.impls) > 1 else ""
+        best = [self.best(line, mode) for line in lines]
+        lead = "best " if len(self._impls) > 1 else ""
         columns = {
             f"{lead}GB/s": [timing and timing.gbps and figure(timing.gbps) for timing in best],
             f"{lead}TFLOP/s": [timing and timing.tflops and figure(timing.tflops) for timing in best],
@@ -121,12 +121,15 @@ class Tables:
             if any(texts)
         ]
 
-    def rivals(self, line: Line, mode: Mode) -> dict[str, Timing]:
+    def best(self, line: Line, mode: Mode) -> Timing | None:
+        return next(iter(self._rivals(line, mode).values()), None)
+
+    def _rivals(self, line: Line, mode: Mode) -> dict[str, Timing]:
         """The timings that can be ranked, fastest first: the same work, by one timer."""
         timings = {
             impl: row.timings[mode]
             for impl, row in line.items()
-            if row.status == "ok" and row.differs is None and row.versus != "lost" and mode in row.timings
+            if row.works and row.differs is None and mode in row.timings
         }
         counts = Counter(timing.timer for timing in timings.values())
         timer = max(counts, key=lambda timer: (counts[timer], timer == self.usual_timer(mode)), default=None)
@@ -134,7 +137,7 @@ class Tables:
         return {impl: timing for impl, timing in ranked if timing.timer == timer}
 
     def _fastest(self, line: Line, mode: Mode) -> list[str]:
-        rivals = self.rivals(line, mode)
+        rivals = self._rivals(line, mode)
         best = next(iter(rivals.values()), None)
         return [impl for impl, timing in rivals.items() if best and timing.low_us <= best.high_us]
 
