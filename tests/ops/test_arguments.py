@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelyard.ops import fp8_dtype, fused_rmsnorm_with_scale, native, rmsnorm_quant
+from kernelyard.ops import compute_puff_advantage, fp8_dtype, fused_rmsnorm_with_scale, native, rmsnorm_quant
 
 
 def ones(*shape, dtype=torch.bfloat16):
@@ -22,7 +22,6 @@ def ones(*shape, dtype=torch.bfloat16):
         ({"a": ones(2, 0), "weight": ones(0)}, "`a` must have a last dimension"),
         ({"a": ones(65537), "weight": ones(65537)}, "`a` must have .* not 65537"),
         ({"weight": ones(8, dtype=torch.float16)}, "`weight` must have the input's dtype"),
-        ({"weight": None}, "`weight` must be a tensor, not None"),
         ({"weight": ones(1)}, r"`weight` must have shape \[8\] or \[1, 8\]"),
         ({"weight": ones()}, "`weight` must have shape"),
         ({"weight": ones(2, 8)}, "`weight` must have shape"),
@@ -39,6 +38,23 @@ def test_a_wrong_argument_is_named(device, changes, message):
     moved = {name: value.to(device) if torch.is_tensor(value) else value for name, value in arguments.items()}
     with pytest.raises(RuntimeError, match=message):
         fused_rmsnorm_with_scale(**moved)
+
+
+def test_none_for_a_tensor_is_named(device):
+    a, weight, floats = ones(2, 8).to(device), ones(8).to(device), torch.ones(2, 8, device=device)
+    fused_rmsnorm_with_scale(a, weight)  # On a GPU this loads the extension, which has its own check.
+    for place in (device, "meta"):
+        a, weight, floats = a.to(place), weight.to(place), floats.to(place)
+        for name, operator, arguments in [
+            ("input", fused_rmsnorm_with_scale, (None, weight)),
+            ("weight", fused_rmsnorm_with_scale, (a, None)),
+            ("weight", rmsnorm_quant, (a, None)),
+            ("out", torch.ops.kernelyard.rmsnorm_quant, (a, weight, None, None, None, floats, 1e-6, False)),
+            ("values", compute_puff_advantage, (None, floats, floats, floats, floats, 1, 1, 1, 1)),
+            ("advantages", compute_puff_advantage, (floats, floats, floats, floats, None, 1, 1, 1, 1)),
+        ]:
+            with pytest.raises(RuntimeError, match=f"`{name}` must be a tensor, not None"):
+                operator(*arguments)
 
 
 @pytest.mark.parametrize("other", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -112,6 +128,8 @@ def test_no_call_keeps_a_tensor_alive(gpu):
         rmsnorm_quant(a, weight, residual=a.contiguous())
         with pytest.raises(RuntimeError, match="`weight` must have the input's dtype"):
             fused_rmsnorm_with_scale(a, weight.half(), scale=scale)
+        with pytest.raises(RuntimeError, match="`weight` must be a tensor"):
+            fused_rmsnorm_with_scale(a, None, scale=scale)
 
     gc.collect()
     before = torch.cuda.memory_allocated()

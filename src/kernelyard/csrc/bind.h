@@ -21,6 +21,11 @@ using torch::stable::Tensor;
 
 void check_runtime(int error) { STD_TORCH_CHECK(error == 0, "kernelyard: ", kernelyard_error_string(error)); }
 
+// The dispatcher turns None into an undefined tensor, which has neither a device nor sizes.
+void check_given(bool defined, const char* name) {
+  STD_TORCH_CHECK(defined, "`", name, "` must be a tensor, not None");
+}
+
 // Makes the GPU current while it lives. Torch's guard takes 0.4 µs even when there is nothing to change.
 // Allocate nothing between this and the launch: torch may then switch to a device that it had deferred.
 class OnDevice {

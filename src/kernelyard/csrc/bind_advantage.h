@@ -10,11 +10,12 @@ namespace {
 template <bool kThreadPerRow>
 void compute_puff_advantage(Tensor values, Tensor rewards, Tensor dones, Tensor importance, Tensor advantages,
                             double gamma, double lam, double rho_clip, double c_clip) {
+  const Tensor* const tensors[] = {&values, &rewards, &dones, &importance, &advantages};
+  const char* const names[] = {"values", "rewards", "dones", "importance", "advantages"};
+  for (int i = 0; i < 5; ++i) check_given(tensors[i]->defined(), names[i]);
   STD_TORCH_CHECK(values.dim() == 2, "`values` must have 2 dimensions, [rows, T], not ", values.dim());
   const int64_t rows = values.size(0), steps = values.size(1);
   const int device = values.get_device_index();
-  const Tensor* const tensors[] = {&values, &rewards, &dones, &importance, &advantages};
-  const char* const names[] = {"values", "rewards", "dones", "importance", "advantages"};
   float* data[5];
   int64_t strides[5][2];
   for (int i = 0; i < 5; ++i) {

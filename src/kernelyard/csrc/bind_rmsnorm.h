@@ -38,6 +38,8 @@ std::optional<int64_t> row_stride(const Operand& tensor) {
 // The same rules as check_arguments in ops/rmsnorm.py, which serves the other devices and tracing.
 void check_rmsnorm(const Operand& input, const Operand& weight, const std::optional<Operand>& scale,
                    bool is_moe) {
+  check_given(input.defined, "input");
+  check_given(weight.defined, "weight");
   STD_TORCH_CHECK(input.dtype == aoti_torch_dtype_bfloat16() || input.dtype == aoti_torch_dtype_float16(),
                   "input `a` must be bfloat16 or float16, not ", input.scalar_type());
   const int64_t hidden = input.sizes.empty() ? 0 : input.sizes.back();
@@ -112,6 +114,7 @@ std::vector<StableIValue> fused_rmsnorm_with_scale(AtenTensorHandle input_handle
 // The same rules as _check_written in ops/rmsnorm_quant.py.
 void check_written(const char* name, const Operand& tensor, const Operand& input, int32_t dtype,
                    const char* dtype_name, int64_t width) {
+  check_given(tensor.defined, name);
   STD_TORCH_CHECK(tensor.device == input.device, "`", name, "` must be on the same device as input `a`");
   STD_TORCH_CHECK(tensor.dtype == dtype, "`", name, "` must have ", dtype_name, ", not ",
                   tensor.scalar_type());

@@ -14,12 +14,15 @@ class Operand {
  public:
   static constexpr int kCpu = -1, kOtherDevice = -2;
 
-  int32_t dtype;
-  int32_t device;  // A GPU's index, or one of the above.
+  bool defined;
+  int32_t dtype = 0;
+  int32_t device = kOtherDevice;  // A GPU's index, or one of the above.
   torch::headeronly::IntHeaderOnlyArrayRef sizes, strides;
 
   // Takes over the reference, as an operator must with its arguments.
   explicit Operand(AtenTensorHandle handle) : handle_(handle) {
+    TORCH_ERROR_CODE_CHECK(aoti_torch_is_defined(handle, &defined));
+    if (!defined) return;  // Throwing here would leak the arguments that have no owner yet.
     int32_t type;
     int64_t dims, *size_data, *stride_data;
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle, &dtype));

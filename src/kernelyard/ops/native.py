@@ -16,7 +16,18 @@ def define(schema: str, portable: Callable[..., Any], fake: Callable[..., Any]) 
     name = _library.define(schema)
     operator = getattr(torch.ops.kernelyard, name).default
 
+    def require_tensors(args: tuple[Any, ...]) -> None:
+        """The dispatcher lets None through for any tensor. check_given in csrc/bind.h is the GPU's check."""
+        for argument, value in zip(operator._schema.arguments, args, strict=False):
+            if value is None and isinstance(argument.type, torch.TensorType):
+                raise RuntimeError(f"`{argument.name}` must be a tensor, not None")
+
+    def traced(*args: Any) -> Any:
+        require_tensors(args)
+        return fake(*args)
+
     def without_extension(*args: Any) -> Any:
+        require_tensors(args)
         device = args[0].device
         if device.type != "cuda":
             with torch.no_grad():
@@ -26,7 +37,7 @@ def define(schema: str, portable: Callable[..., Any], fake: Callable[..., Any]) 
 
     _library.impl(name, without_extension, "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # Results never require a gradient.
-    torch.library.register_fake(operator, fake, lib=_library)
+    torch.library.register_fake(operator, traced, lib=_library)
     return operator
 
 

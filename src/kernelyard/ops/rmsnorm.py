@@ -32,15 +32,8 @@ def fused_rmsnorm_with_scale(
         `fp8(y / scale[0])`; with `is_moe`, `(y, fp8(y / scale[0]), fp8(y / scale[1]))`. All are contiguous
         and have `a`'s shape. The fp8 format is `fp8_dtype(a.device)`.
     """
-    require_weight(weight)
     results: list[Tensor] = _operator(a, weight, scale, eps, is_moe, pdl)
     return (results[1], results[0], results[2]) if is_moe else results[0]
-
-
-def require_weight(weight: Tensor | None) -> None:
-    """PyTorch's own `rms_norm` takes None, and its dispatcher passes that on as a tensor."""
-    if weight is None:
-        raise RuntimeError("`weight` must be a tensor, not None; to apply none, pass ones")
 
 
 def check_arguments(a: Tensor, weight: Tensor, scale: Tensor | None, is_moe: bool) -> None:

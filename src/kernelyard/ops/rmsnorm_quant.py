@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernelyard.ops import native, reference
 from kernelyard.ops.fp8 import fp8_dtype
-from kernelyard.ops.rmsnorm import check_arguments, require_weight
+from kernelyard.ops.rmsnorm import check_arguments
 
 
 def rmsnorm_quant(
@@ -33,7 +33,6 @@ def rmsnorm_quant(
     Returns:
         The fp8 result and its scales, float32: the given one, `[..., 1]` or `[..., ceil(hidden / 128)]`.
     """
-    require_weight(weight)
     if out is None:
         out = torch.empty_like(a, dtype=fp8_dtype(a.device), memory_format=torch.contiguous_format)
     if isinstance(scale, Tensor):
