@@ -16,6 +16,8 @@ from kernelyard.settings import Settings
 
 ONE_CASE = Request(params={"hidden": [4096], "batch": [256]}, impls=["kernelyard"], modes=["cold"])
 
+Times = dict[str, dict[str, float]]
+
 
 def timed(client: Client, kind: Kind, request: Request) -> tuple[Job, float]:
     start = time.perf_counter()
@@ -39,14 +41,23 @@ def cold_times(jobs: list[Job]) -> dict[str, dict[str, list[float]]]:
     return times
 
 
-def report_speed(times: dict[str, dict[str, list[float]]]) -> None:
-    ours = times["kernelyard"]
+def median_times(jobs: list[Job]) -> Times:
+    return {
+        impl: {case: statistics.median(us) for case, us in cases.items()}
+        for impl, cases in cold_times(jobs).items()
+    }
+
+
+def ratios(times: Times, over: str, under: str) -> list[str]:
+    """Their geometric mean, the least and the greatest."""
+    each = {case: us / times[under][case] for case, us in times[over].items()}
+    ends = [f"{each[case]:.3f} at {case}" for case in (pick(each, key=each.get) for pick in (min, max))]
+    return [f"{over} / {under}", f"{statistics.geometric_mean(each.values()):.3f}", *ends]
+
+
+def report_speed(times: Times) -> None:
     for peer in sorted(times.keys() - {"kernelyard"}):
-        gains = {
-            case: statistics.median(us) / statistics.median(ours[case]) for case, us in times[peer].items()
-        }
-        mean, worst = statistics.geometric_mean(gains.values()), min(gains, key=lambda case: gains[case])
-        print(f"kernelyard over {peer}: {mean:.3f}× as a geometric mean, {gains[worst]:.3f}× at {worst}")
+        print("{}: geometric mean {}, least {}, greatest {}".format(*ratios(times, peer, "kernelyard")))
 
 
 def report_repeats(times: dict[str, dict[str, list[float]]]) -> None:
@@ -70,8 +81,8 @@ def main() -> None:
         jobs, seconds = zip(*(timed(client, "bench", Request()) for _ in range(options.repeats)), strict=True)
         print(render(jobs[-1], "md"))
         print(f"default job: {summary(list(seconds))}")
-        report_speed(times := cold_times(list(jobs)))
-        report_repeats(times)
+        report_speed(median_times(list(jobs)))
+        report_repeats(cold_times(list(jobs)))
         for kind, count in (("bench", 5), ("test", 30)):
             quick = [timed(client, kind, ONE_CASE)[1] for _ in range(count)]
             print(f"one-case {kind}: {summary(quick)}")

@@ -16,10 +16,13 @@ import itertools
 import math
 import statistics
 import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
+from operator import sub, truediv
 from pathlib import Path
 
-from default_job import cold_times, timed
+from default_job import Times, median_times, ratios, timed
 
 from kernelyard.client import Client
 from kernelyard.report.blocks import Cell, Heading, Table
@@ -32,17 +35,11 @@ HIDDEN_SIZES = [2880, 3584, 4096, 5120, 7168, 8192, 16384]
 FORMS = {"scale": ["static", "token", "group"], "residual": [False, True]}
 HOST_CALLS = 100
 
-Times = dict[str, dict[str, float]]
-
 
 def bench(client: Client, **fields: object) -> Job:
     job, seconds = timed(client, "bench", Request.model_validate({"modes": ["cold"]} | fields))
     print(f"{job.request.suite}: {len(job.rows)} rows in {seconds:.1f} s", file=sys.stderr)
     return job
-
-
-def times_of(job: Job) -> Times:
-    return {impl: {case: us for case, [us] in cases.items()} for impl, cases in cold_times([job]).items()}
 
 
 def show(job: Job, title: str, header: list[str], rows: list[list[str]]) -> None:
@@ -56,17 +53,10 @@ def show_times(job: Job, times: Times) -> None:
     show(job, "Cold, in µs", ["case", *times], rows)
 
 
-def ratios(times: Times, over: str, under: str) -> list[str]:
-    """Their geometric mean, the least and the greatest."""
-    each = {case: us / times[under][case] for case, us in times[over].items()}
-    ends = [f"{each[case]:.3f} at {case}" for case in (pick(each, key=each.get) for pick in (min, max))]
-    return [f"{over} / {under}", f"{statistics.geometric_mean(each.values()):.3f}", *ends]
-
-
 def peers(client: Client, names: list[str]) -> None:
     ours = ["kernelyard", *names]
     job = bench(client, impls=[*ours, "cast", *(f"{name}_pdl" for name in ours)])
-    show_times(job, times := times_of(job))
+    show_times(job, times := median_times([job]))
     pairs = [*((name, "kernelyard") for name in names), ("kernelyard", "cast")]
     pairs += [(f"{name}_pdl", "kernelyard_pdl") for name in names]
     rows = [ratios(times, *pair) for pair in pairs]
@@ -77,13 +67,18 @@ def host(client: Client) -> None:
     source = Source(files={"host_time.py": Path(__file__).with_name("host_time.py").read_text()})
     params = {"calls": [HOST_CALLS], "repeat": list(range(9))}
     job = bench(client, suite="host_time.py", source=source, params=params, modes=["call"])
-    us = {
-        impl: statistics.median(row.timings["call"].median_us for row in job.rows if row.impl == impl)
-        / HOST_CALLS
-        for impl in dict.fromkeys(row.impl for row in job.rows)
-    }
+    us = defaultdict(list)
+    for row in job.rows:
+        us[row.impl].append(row.timings["call"].median_us / HOST_CALLS)
+
+    def spread(figures: Iterable[float]) -> str:
+        ordered = sorted(figures)
+        return f"{statistics.median(ordered):.2f} ({ordered[0]:.2f} to {ordered[-1]:.2f})"
+
+    # The host's speed drifts, so a figure is compared only with those of its own repeat.
     rows = [
-        [impl, f"{t:.2f}", f"{t / us['neg']:.2f}", f"{t - us['torch_ops']:+.2f}"] for impl, t in us.items()
+        [impl, spread(each), spread(map(truediv, each, us["neg"])), spread(map(sub, each, us["torch_ops"]))]
+        for impl, each in us.items()
     ]
     show(job, "Host time for a call", ["call", "µs", "over neg", "µs more than torch_ops"], rows)
 
@@ -111,7 +106,7 @@ def against_compile(client: Client) -> None:
     for scale, residual in itertools.product(*FORMS.values()):
         params = {"scale": [scale], "residual": [residual]}
         job = bench(client, suite="rmsnorm_quant", params=params, impls=["kernelyard", "torch_compile"])
-        times = times_of(job)
+        times = median_times([job])
         ahead = sum(us < times["torch_compile"][case] for case, us in times["kernelyard"].items())
         figures = ratios(times, "torch_compile", "kernelyard")[1:]
         summary.append([scale + " + residual" * residual, f"{ahead} of {len(times['kernelyard'])}", *figures])
