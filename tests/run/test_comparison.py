@@ -1,5 +1,7 @@
 """A candidate against a baseline. Sleeping makes the true ratio known, and far outside any noise."""
 
+import re
+
 import pytest
 
 from tests.jobs import by_impl, run, source
@@ -15,6 +17,18 @@ def test_only_a_slower_row_is_a_regression(node):
     assert changes["a"].low < changes["a"].ratio < changes["a"].high
     assert (job.state, job.error.kind) == ("failed", "regression")
     assert job.error.message.endswith("by over 3% plus the timer's margin of 15%; the first is a (n=64)")
+
+
+def test_on_a_cpu_each_call_reuses_the_last_ones_memory(node):
+    """Else a time depends on how many buffers share the cache, which differs between two workers."""
+    prelude = """
+        def places(x):
+            return [(x * 2).data_ptr() for _ in range(200)][100:]
+        """
+    count = "print('buffers:', len({place >> 19 for place in places(x)}))"
+    job, log = run(node, "test", source=source({"n": [k << 18 for k in range(1, 7)]}, prelude, a=count))
+    assert job.state == "passed"
+    assert set(re.findall(r"buffers: (\d+)", log)) == {"1"}
 
 
 def test_max_slowdown_moves_the_gate(node):

@@ -51,5 +51,6 @@ def _make_runner(settings: Settings, devices: list[Device]) -> Runner:
         from kernelyard.run.runners.docker import DockerRunner
 
         return DockerRunner(settings)
+    vendors = {device.vendor for device in devices}
     # Forking after `import torch` is untried on ROCm.
-    return ProcessRunner(settings, preload=all(device.vendor != "rocm" for device in devices))
+    return ProcessRunner(settings, preload="rocm" not in vendors, cpu_only=vendors == {"cpu"})

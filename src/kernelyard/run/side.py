@@ -12,7 +12,7 @@ from kernelyard.builder import Build, default_target, find_extension
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import Lease
 from kernelyard.run.control import Control
-from kernelyard.run.runners.base import Launch, Runner
+from kernelyard.run.runners.base import STEADY_HEAP, Launch, Runner
 from kernelyard.run.workers import Worker
 from kernelyard.schema import Device, ErrorKind, Source, State
 from kernelyard.sources import fetch
@@ -131,6 +131,7 @@ class Side:
     def start(self, lease: Lease | None = None) -> Worker:
         """A worker on the leased device or, with no lease, one that builds."""
         job_dir, socket = self.tree.parent, f"{self.name[0]}{next(self._numbers)}.sock"
+        heap = STEADY_HEAP if lease and lease.device.vendor == "cpu" else {}
         launch = Launch(
             address=rf"\\.\pipe\{job_dir.name}-{socket}"
             if sys.platform == "win32"
@@ -140,7 +141,7 @@ class Side:
             log=self._control.log,
             gpu=lease.device if lease and lease.lock else None,
             building=lease is None,
-            env=self._env | (lease.environment() if lease else {}),
+            env=heap | self._env | (lease.environment() if lease else {}),
             python=self._python,
             fresh=bool(self._python or (self._source and self._source.env)),
         )

@@ -6,6 +6,16 @@ from typing import Any, Protocol
 
 from kernelyard.schema import Device
 
+# For workers on a CPU. By default, glibc's small-block caches pin the gaps beside a freed tensor, so results
+# rotate among a few buffers, and how many depends on the heap's past: identical code then differs 2.5-fold.
+# This makes every call reuse the memory that the last one freed, with no page faults, as on a GPU.
+STEADY_HEAP = {
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{option}"
+        for option in ("tcache_count=0", "mxfast=0", "mmap_max=0", f"trim_threshold={1 << 40}")
+    )
+}
+
 
 @dataclass(frozen=True)
 class Launch:

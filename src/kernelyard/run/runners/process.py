@@ -16,7 +16,7 @@ import psutil
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import pinning
 from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
-from kernelyard.run.runners.base import Launch, Process
+from kernelyard.run.runners.base import STEADY_HEAP, Launch, Process
 from kernelyard.schema import ErrorKind
 from kernelyard.settings import Settings
 
@@ -79,9 +79,12 @@ class PlainProcess:
 
 
 class ProcessRunner:
-    """With `preload`, workers are forked from a process that has imported torch, which saves seconds."""
+    """With `preload`, workers are forked from a process that has imported torch, which saves seconds.
 
-    def __init__(self, settings: Settings, *, preload: bool) -> None:
+    A heap's settings are fixed as a process starts, so forks serve either a GPU's workers or a CPU's.
+    """
+
+    def __init__(self, settings: Settings, *, preload: bool, cpu_only: bool) -> None:
         self._memory_limit_mib = settings.memory_limit_mib
         self._preload = preload
         self._env = {
@@ -89,6 +92,7 @@ class ProcessRunner:
             for name, value in os.environ.items()
             if not SECRET_NAME.search(name) and name not in (*VISIBILITY_VARIABLES, "KERNELYARD_SERVER")
         } | {"PYTHONUNBUFFERED": "1"}
+        self._server_env = self._env | (STEADY_HEAP if cpu_only else {})
         self._lock = threading.Lock()
         self._server = self._start_server() if sys.platform == "linux" else None
 
@@ -97,9 +101,10 @@ class ProcessRunner:
         command = [launch.python or sys.executable, "-P", "-m", "kernelyard.worker", launch.address]
         if self._server is None:
             return PlainProcess(command, launch, env)
+        heap_suits = launch.building or env.get("GLIBC_TUNABLES") == self._server_env.get("GLIBC_TUNABLES")
         order = {
             "command": command,
-            "fork": self._preload and not launch.fresh,
+            "fork": self._preload and heap_suits and not launch.fresh,
             "cwd": str(launch.cwd),
             "log": str(launch.log),
             "env": env,
@@ -138,7 +143,7 @@ class ProcessRunner:
             # A session of its own, so that a Ctrl-C reaches the job's owner alone, who then cancels it.
             process = subprocess.Popen(
                 [*command, *["preload"] * self._preload],
-                env=self._env,
+                env=self._server_env,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
