@@ -86,7 +86,7 @@ def readers_shell(tmp_path_factory):
 def test_shell_examples_succeed(readers_shell, script):
     url, options = readers_shell
     script = script.replace("http://127.0.0.1:8000", url)
-    # Identical code on a busy two-core machine can differ by more than a CPU's gate allows.
+    # This tests the commands, so no timing may decide it.
     script = script.replace("--baseline main", "--baseline main --max-slowdown 5")
     done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], **options)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,6 +1,8 @@
 """A candidate against a baseline. Sleeping makes the true ratio known, and far outside any noise."""
 
+import os
 import re
+from itertools import groupby
 
 import pytest
 
@@ -29,6 +31,21 @@ def test_on_a_cpu_each_call_reuses_the_last_ones_memory(node):
     job, log = run(node, "test", source=source({"n": [k << 18 for k in range(1, 7)]}, prelude, a=count))
     assert job.state == "passed"
     assert set(re.findall(r"buffers: (\d+)", log)) == {"1"}
+
+
+def test_on_a_cpu_both_sides_take_each_round_on_one_core(node):
+    report = """
+        time.sleep(0.02)
+        print(os.path.basename(os.getcwd()), sorted(os.sched_getaffinity(0)))
+        """
+    side = source(a=report)
+    _, log = run(node, source=side, baseline=side, max_slowdown=20)
+    ours, theirs = (
+        [core for core, _ in groupby(re.findall(rf"^{name} \[(\d+)\]$", log, re.MULTILINE))]
+        for name in ("source", "baseline")
+    )
+    assert ours == theirs
+    assert len(set(ours)) >= min(2, len(os.sched_getaffinity(0)))
 
 
 def test_max_slowdown_moves_the_gate(node):

@@ -1,5 +1,9 @@
 """Timers for plain calls: the `call` mode, and the profiler for what no graph can hold."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal
@@ -37,13 +41,29 @@ class CallTimer(EagerTimer):
     timer: Literal["events", "wall"]
     """`wall` waits for the whole device after each call. Events would miss work on another stream."""
     calls: int = 0
+    turns: int = 0
 
     def turn(self) -> Turn:
         self.arguments.restore()
         self.calls = self.calls or self._warm_up()
         if self.timer == "events":
             return Turn(samples_us=time_spans(self.calls, self.call), timer="events")
-        return Turn(samples_us=[1e6 * self._wall_s() for _ in range(self.calls)], timer="wall")
+        with self._next_core():
+            return Turn(samples_us=[1e6 * self._wall_s() for _ in range(self.calls)], timer="wall")
+
+    @contextmanager
+    def _next_core(self) -> Iterator[None]:
+        """Cores differ in speed, and a process tends to stay on one, so both sides share each round's."""
+        if self.checker.device.type != "cpu" or sys.platform != "linux":
+            yield
+            return
+        cores = sorted(os.sched_getaffinity(0))
+        self.turns += 1
+        os.sched_setaffinity(0, [cores[self.turns % len(cores)]])
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, cores)
 
     def _warm_up(self) -> int:
         """Gives the calls in a round: fewer than usual when they are long."""
