@@ -80,6 +80,16 @@ def test_a_baseline_without_the_suite_runs_the_candidates_on_its_own_modules(nod
     assert (job.state, job.rows[0].timings["call"].change.verdict) == ("passed", "faster")
 
 
+def test_a_forgotten_suite_does_not_pass_for_the_sources_own(node):
+    fields = {"suite": "rmsnorm", "params": {"hidden": 8, "batch": 1}, "source": source(a=SLOW)}
+    job, _ = run(node, baseline=source(a=QUICK), **fields)
+    assert (job.state, job.error.kind, job.rows) == ("failed", "suite", [])
+    assert job.error.message.startswith("both sides would run the same code")
+    job, _ = run(node, **fields)
+    assert job.state == "passed"
+    assert "To run your own suite, name its .py file" in job.warnings[0]
+
+
 def test_a_fix_for_a_wrong_baseline_passes(node):
     job, _ = run(node, source=source(a=QUICK, b=QUICK), baseline=source(a=QUICK, b="x = -x"), max_slowdown=20)
     assert job.state == "passed"

@@ -65,6 +65,11 @@ class Side:
                 built: dict[str, Any] = worker.ask("build", suite=request.suite, impls=request.impls)
             return built
 
+    @property
+    def installs(self) -> bool:
+        """Whether it has packages of its own, once it is built."""
+        return self._python is not None
+
     @contextmanager
     def blamed(self, doing: str = "") -> Iterator[None]:
         """Says what was going on when the job was stopped, and sets a baseline's faults apart."""

@@ -3,6 +3,7 @@
 import secrets
 from pathlib import Path
 
+from kernelyard.errors import JobStopped
 from kernelyard.gpus import Lease, Leases
 from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
@@ -12,6 +13,7 @@ from kernelyard.run.series import repeatability
 from kernelyard.run.side import BaselineBroken, Side
 from kernelyard.run.verdict import gate_bar, judge
 from kernelyard.schema import Device, Error, ErrorKind, TestResult
+from kernelyard.suites.catalog import BUILT_IN
 
 SHARED = "SHARED GPU: the job ran with allow_busy, so other work may have disturbed every figure."
 
@@ -48,6 +50,23 @@ class Stages:
                 self._sides.append(baseline)
             except BaselineBroken as fault:
                 self._lose_baseline(f"the baseline cannot be built ({fault})")
+        if self._request.pytest is None and self._request.suite in BUILT_IN:
+            self._question_built_in_suite()
+
+    def _question_built_in_suite(self) -> None:
+        """Whoever leaves out `suite` gets a built-in one, and would take its verdict for their code's."""
+        source, baseline = self._request.source, self._request.baseline
+        if not source:
+            return
+        caveat = (
+            f"{self._request.suite} is a built-in suite, which a source affects only through the packages "
+            "that it installs and its variables. To run your own suite, name its .py file."
+        )
+        installs = any(side.installs for side in self._sides)
+        if baseline and len(self._sides) == 2 and not installs and source.env == baseline.env:
+            raise JobStopped(ErrorKind.SUITE, f"both sides would run the same code: {caveat}")
+        if baseline or not source.requirements:
+            self._control.warn(caveat)
 
     def measure(self, lease: Lease) -> Error | None:
         """Fills in the job's rows or tests, and gives the verdict."""
