@@ -128,10 +128,12 @@ def _job_at(connection: sa.Connection, seq: int) -> Job:
 
 def _point(row: sa.Row[Any], job_at: Callable[[int], Job]) -> Point:
     job = job_at(row.seq)
+    source = job.environment.get("source", {})
     return Point(
         job=job.id,
         created_at=job.created_at,
-        commit=job.request.labels.get("commit") or job.environment.get("source", {}).get("commit"),
+        commit=job.request.labels.get("commit") or source.get("commit"),
+        modified="changes" in source,
         median_us=row.median_us,
         low_us=row.low_us,
         high_us=row.high_us,

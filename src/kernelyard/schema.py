@@ -282,6 +282,8 @@ class Point(Model):
     created_at: datetime
     commit: str | None
     """The job's `commit` label, or else its source's commit."""
+    modified: bool = False
+    """The source had uncommitted changes."""
     median_us: float
     low_us: float
     high_us: float

@@ -66,7 +66,12 @@ def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
     write_suite(tmp_path, add="time.sleep(0.01)")
     arguments = ["bench", "suite.py", "--baseline", "main", "--device", "cpu", "--format", "json"]
     done = kernelyard(*arguments, cwd=tmp_path, env=server.client_env)
-    assert (done.returncode, json.loads(done.stdout)["error"]["kind"]) == (1, "regression")
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["error"]["kind"]) == (1, "regression")
+    assert [job["environment"][side].get("changes") for side in ("source", "baseline")] == [
+        "uncommitted",
+        None,
+    ]
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "on a service"])

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kernelyard.errors import Refused
+from kernelyard.report.history import render_history
 from kernelyard_service.database import Database
 from kernelyard_service.history import Histories, Selection
 from kernelyard_service.store import Store
@@ -60,6 +61,18 @@ def test_the_newest_points_of_a_label_with_their_commits_and_warnings(tmp_path, 
     ]
     assert medians(find(mode="cold", label=["commit=c3", "branch=main"])) == [[3]]
     assert medians(find(mode="cold", label=["commit=c3", "branch=try"])) == []
+
+
+def test_commits_that_differ_are_shown_differently(tmp_path, find):
+    clean, edited = job(row(1)), job(row(2))
+    clean.environment["source"] = {"commit": "ab" * 20}
+    edited.environment["source"] = {"commit": "ab" * 20, "changes": "uncommitted"}
+    keep(tmp_path, clean, edited, *(job(row(3), labels={"commit": f"release-2026-12-{n}"}) for n in (24, 25)))
+    history = find(mode="cold")
+    names = [line.split()[0] for line in render_history(history, "text").splitlines()[-4:]]
+    assert names == ["release-2026-12-25", "release-2026-12-24", "abababababab-dirty", "abababababab"]
+    ticks = set(ElementTree.fromstring(render_history(history, "svg")).itertext())
+    assert {"abababa", "abababa-dirty", "releas…6-12-24", "releas…6-12-25"} <= ticks
 
 
 def test_a_case_is_found_as_people_type_it(tmp_path, find):

@@ -57,6 +57,21 @@ def test_the_tree_knows_its_commit_and_nothing_else_of_the_repository(repo, lay,
         ]
 
 
+@pytest.mark.parametrize(
+    ("edits", "ref", "modified"),
+    [
+        ({}, None, False),
+        ({"lib/junk.o": "", "a.py": "outside the source"}, None, False),
+        ({"lib/b.py": "edited"}, None, True),
+        ({"lib/new.py": ""}, None, True),
+        ({"lib/b.py": "edited"}, "HEAD", False),
+    ],
+)
+def test_files_that_are_not_the_commits_are_marked(repo, lay, uploads, edits, ref, modified):
+    write(repo, edits)
+    assert lay(upload=pack(repo / "lib", uploads, ref))[1].modified == modified
+
+
 def test_the_id_is_the_archives_hash_and_ignores_times(repo, uploads):
     id = pack(repo, uploads)
     assert hashlib.sha256(upload_path(uploads, id).read_bytes()).hexdigest() == id

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from kernelyard.report.drawing import Curve, Mark, Panel, draw
-from kernelyard.report.history import comparable, timeline, title, trend_name
+from kernelyard.report.history import commit_name, comparable, timeline, title, trend_name
 from kernelyard.report.tables import TIMERS, Line, Tables, case_of
 from kernelyard.report.wording import cautions, headline
 from kernelyard.schema import History, Job, Mode, Trend
@@ -58,5 +58,5 @@ def _jobs(name: str, trends: list[Trend]) -> Panel:
         ]
         for trend in trends
     }
-    ticks = [point.commit[:7] if point.commit else f"{point.created_at:%m-%d %H:%M}" for point in jobs]
+    ticks = [commit_name(point, 7) or f"{point.created_at:%m-%d %H:%M}" for point in jobs]
     return Panel(name, "jobs, oldest first", "jobs", dict(enumerate(ticks)), curves)

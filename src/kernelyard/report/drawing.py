@@ -143,5 +143,6 @@ def _spread(places: list[float], log: bool) -> list[float]:
 
 
 def _short(text: str, length: int) -> str:
+    """Cuts the middle, since names that are alike tend to differ at the end."""
     text = one_line(text)
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"

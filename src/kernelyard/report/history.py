@@ -1,5 +1,6 @@
 """A case's history: a table for each set of figures that can be compared, with a line for each job."""
 
+import re
 from itertools import groupby
 from typing import Literal
 
@@ -11,7 +12,6 @@ from kernelyard.report.text import as_text
 from kernelyard.report.wording import case_name, figure
 from kernelyard.schema import MODES, History, Point, Trend
 
-COMMIT_LENGTH = 12
 NO_MATCH = (
     "No timings match this suite, these values and these labels. "
     "Jobs that only test, or that allow a busy GPU, leave none."
@@ -56,7 +56,7 @@ def tables(history: History) -> list[Block]:
         columns = [{point.job: point for point in trend.points} for trend in trends]
         rows = [
             [
-                Cell((point.commit or "-")[:COMMIT_LENGTH]),
+                Cell(commit_name(point, 12) or "-"),
                 *(cell(column.get(point.job)) for column in columns),
                 Cell(f"{point.created_at:%Y-%m-%d %H:%M}"),
                 Cell(point.job, link=point.job),
@@ -83,6 +83,12 @@ def timeline(trends: list[Trend]) -> list[Point]:
     """One point for each job, oldest first."""
     by_job = {point.job: point for trend in trends for point in trend.points}
     return sorted(by_job.values(), key=lambda point: point.created_at)
+
+
+def commit_name(point: Point, digits: int) -> str:
+    """A hash is shortened, but not a label such as a tag. The suffix is the one of `git describe`."""
+    name = point.commit or ""
+    return (name[:digits] if re.fullmatch("[0-9a-f]{13,}", name) else name) + "-dirty" * point.modified
 
 
 def trend_name(trend: Trend) -> str:

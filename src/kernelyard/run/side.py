@@ -101,6 +101,8 @@ class Side:
             checkpoint=control.checkpoint,
         )
         self.facts |= {"digest": fetched.digest, "commit": fetched.commit}
+        if fetched.modified:
+            self.facts["changes"] = "uncommitted"
         # Its own, because both sides give their extensions the same names.
         extensions = (
             control.settings.cache_dir / "torch-extensions" / f"{fetched.digest[:24]}-{self._device.arch}"

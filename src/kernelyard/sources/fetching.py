@@ -14,7 +14,7 @@ from kernelyard.settings import Settings
 from kernelyard.sources.archive import unpack, upload_path
 from kernelyard.sources.checks import check_source
 from kernelyard.sources.credentials import without_credentials
-from kernelyard.sources.git import GitFailed, git, is_commit, stub_repository
+from kernelyard.sources.git import MODIFIED_MARK, GitFailed, git, is_commit, stub_repository
 from kernelyard.sources.layout import Layout
 
 _CREDENTIAL_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$SOURCE_USER" "$SOURCE_PASSWORD"; }; f'
@@ -25,6 +25,8 @@ class Fetched:
     digest: str
     """Of the paths, contents, links and execute bits, whichever form brought them."""
     commit: str | None
+    modified: bool
+    """Whether the files differ from the commit's."""
 
 
 def fetch(
@@ -46,7 +48,7 @@ def fetch(
             _unpack(upload_path(uploads, source.upload), dest)
         else:
             _write(source.files or {}, dest)
-        return Fetched(_digest(dest, checkpoint), _commit(dest))
+        return Fetched(_digest(dest, checkpoint), _commit(dest), (dest / MODIFIED_MARK).exists())
     except Refused as error:
         raise JobStopped(ErrorKind.SOURCE, str(error)) from error
 

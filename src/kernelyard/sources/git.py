@@ -15,6 +15,9 @@ from kernelyard.sources.credentials import without_credentials
 # Git sets these for its hooks, and they would aim every command at the hook's repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
+MODIFIED_MARK = ".git/MODIFIED"
+"""Present in an upload whose files are not those of its commit."""
+
 
 class GitFailed(Refused):
     """The message is git's own, without credentials."""

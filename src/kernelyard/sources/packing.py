@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from kernelyard.errors import Refused
 from kernelyard.sources.archive import MAX_UPLOAD_BYTES, upload_path
-from kernelyard.sources.git import GitFailed, git, stub_repository
+from kernelyard.sources.git import MODIFIED_MARK, GitFailed, git, stub_repository
 from kernelyard.sources.layout import Layout
 
 Files = dict[str, Path]
@@ -27,27 +27,28 @@ def pack(directory: Path, out_dir: Path, ref: str | None = None) -> str:
         raise Refused(f"the source {directory} is not a directory")
     try:
         with TemporaryDirectory() as scratch:
-            files, commit = _select(directory, ref, Path(scratch))
+            files, repository = _select(directory, ref, Path(scratch))
             if not files:
                 raise Refused(f"{directory} has no files{f' at {ref}' if ref else ' that git would pack'}")
             _check(files)
-            return _store(files, commit, out_dir)
+            return _store(files, repository, out_dir)
     except OSError as error:
         raise Refused(f"could not pack {directory}: {error}") from error
 
 
-def _select(directory: Path, ref: str | None, scratch: Path) -> tuple[Files, str | None]:
+def _select(directory: Path, ref: str | None, scratch: Path) -> tuple[Files, dict[str, str]]:
+    """The files, and the text of those under .git that say where they come from."""
     in_repository = _in_repository(directory)
     if ref is not None:
         if not in_repository:
             raise Refused(f"{ref!r} is not a directory, and {directory} is not in a git repository")
         commit = _find_commit(directory, ref.strip())
-        return _committed_files(directory, commit, scratch), commit
+        return _committed_files(directory, commit, scratch), stub_repository(commit)
     if in_repository and (files := _working_files(directory)):
-        return files, _resolve(directory, "HEAD")
+        return files, _working_repository(directory)
     # Outside a repository, or in a directory that one ignores, an empty repository reads .gitignore for us.
     git(scratch, "init", "--quiet", "--bare", "--template=")
-    return _working_files(directory, f"--git-dir={scratch}", "--work-tree=."), None
+    return _working_files(directory, f"--git-dir={scratch}", "--work-tree=."), {}
 
 
 def _in_repository(directory: Path) -> bool:
@@ -57,6 +58,14 @@ def _in_repository(directory: Path) -> bool:
         if "not a git repository" not in str(error):
             raise
         return False
+
+
+def _working_repository(directory: Path) -> dict[str, str]:
+    if not (commit := _resolve(directory, "HEAD")):
+        return {}
+    options = ["--porcelain", "--untracked-files=normal", "--ignore-submodules=none"]
+    changes = git(directory, "--no-optional-locks", "status", *options, "--", ".")
+    return stub_repository(commit) | ({MODIFIED_MARK: ""} if changes else {})
 
 
 def _working_files(directory: Path, *options: str) -> Files:
@@ -130,7 +139,7 @@ def _check(files: Files) -> None:
         raise Refused(f"{error}; {_HINT}") from error
 
 
-def _store(files: Files, commit: str | None, out_dir: Path) -> str:
+def _store(files: Files, repository: dict[str, str], out_dir: Path) -> str:
     out_dir.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out_dir) as staging:
         staged = Path(staging, "source")
@@ -139,7 +148,7 @@ def _store(files: Files, commit: str | None, out_dir: Path) -> str:
             gzip.GzipFile("", "wb", compresslevel=6, fileobj=raw, mtime=0) as compressed,
             tarfile.open(fileobj=compressed, mode="w") as archive,
         ):
-            for name, text in (stub_repository(commit) if commit else {}).items():
+            for name, text in repository.items():
                 member = tarfile.TarInfo(name)
                 member.size = len(text)
                 archive.addfile(member, io.BytesIO(text.encode()))
