@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from kernelyard.report.wording import subject
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import redacted
 from kernelyard_service.database import Database, jobs, labelled, labels
@@ -42,7 +43,7 @@ class Store:
         row = {
             "id": job.id,
             "kind": job.kind,
-            "suite": job.request.suite,
+            "suite": subject(job),
             "state": State.QUEUED,
             "attempts": 0,
             "deaths": 0,

@@ -25,6 +25,13 @@ def ended(job, state):
     return job.model_copy(update={"state": state})
 
 
+def test_a_pytest_job_is_listed_under_the_suite_that_is_shown(database):
+    store = Store(database)
+    jobs = [store.add(Job(kind="test", request=Request(pytest=args)), None)[0] for args in (None, [])]
+    for suite, job in zip(("rmsnorm", "pytest"), jobs, strict=True):
+        assert [found.id for found in store.page(Filter(suite=suite), 10)] == [job.id]
+
+
 def test_only_the_attempt_that_has_the_claim_can_finish(database):
     store = Store(database)
     job, _ = store.add(Job(kind="test", request=Request()), None)
