@@ -134,6 +134,8 @@ def test_over_http_and_from_the_command_line(server):
         ["c3", "3.00", jobs[1].id],
         ["c2", "2.00", jobs[0].id],
     ]
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 2"):
+        history("-p", "n=8", "-p", "n=16")
     assert "n=16" in server.http.get("/history?suite=kept&format=md").text
     assert "No timings match" in server.http.get("/history?suite=none&format=text").text
     chart = ElementTree.fromstring(server.http.get("/history?suite=kept&param=n=8&format=svg").content)

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from kernelyard.cli.common import Server, connect, print_report
 from kernelyard.cli.flags import listed, pairs
+from kernelyard.errors import Refused
 from kernelyard.report.history import render_history
 from kernelyard.schema import Mode
 
@@ -28,6 +29,11 @@ def history(
 ) -> None:
     """Print a case's latency across a service's jobs."""
     case, labels = dict(pairs("-p", param)), dict(pairs("--label", label))
+    for name, value in pairs("-p", param):
+        if value != case[name]:
+            raise Refused(
+                f"history shows one case, but -p gives {name} two values; leave it out to list them"
+            )
     with connect(server) as client:
         found = client.history(
             suite, case, impls=listed(impl), mode=mode, device=device, labels=labels, limit=limit

@@ -13,7 +13,8 @@ from kernelyard.report.wording import case_name, figure
 from kernelyard.schema import MODES, History, Point, Trend
 
 NO_MATCH = (
-    "No timings match this suite, these values and these labels. "
+    "No timings match. Check the suite, each parameter's one value, and any implementation, mode, device "
+    "or label; a CPU has only `call`. "
     "Jobs that only test, or that allow a busy GPU, leave none."
 )
 
