@@ -48,7 +48,7 @@ def _float_mismatch(actual: Tensor, expected: Tensor, tolerance: float) -> str |
     # Results that cancel to near zero keep the error of a typical one. Subnormals are a whole step apart.
     step = min(limits.smallest_normal * limits.eps / largest, 0.5) if tolerance else 0.0
     allowed = tolerance * (size + _typical(size)) + step
-    how = f"are outside the relative tolerance of {tolerance:.2g}"
+    how = f"are off by more than a relative {tolerance:.2g}"
     if found := _worst(error > allowed, actual, expected, how, error):
         return found
     # A small error in every element, such as a wrong epsilon gives, hides inside each one's allowance.
