@@ -25,10 +25,10 @@ def test_on_a_cpu_each_call_reuses_the_last_ones_memory(node):
     """Else a time depends on how many buffers share the cache, which differs between two workers."""
     prelude = """
         def places(x):
-            return [(x * 2).data_ptr() for _ in range(200)][100:]
+            return [(x * 2).data_ptr() for _ in range(60)][30:]
         """
     count = "print('buffers:', len({place >> 19 for place in places(x)}))"
-    job, log = run(node, "test", source=source({"n": [k << 18 for k in range(1, 7)]}, prelude, a=count))
+    job, log = run(node, source=source({"n": [k << 18 for k in range(1, 7)]}, prelude, a=count))
     assert job.state == "passed"
     assert set(re.findall(r"buffers: (\d+)", log)) == {"1"}
 

@@ -138,7 +138,8 @@ class Side:
     def start(self, lease: Lease | None = None) -> Worker:
         """A worker on the leased device or, with no lease, one that builds."""
         job_dir, socket = self.tree.parent, f"{self.name[0]}{next(self._numbers)}.sock"
-        heap = STEADY_HEAP if lease and lease.device.vendor == "cpu" else {}
+        times_on_cpu = lease and lease.device.vendor == "cpu" and self._control.job.kind == "bench"
+        heap = STEADY_HEAP if times_on_cpu else {}
         launch = Launch(
             address=rf"\\.\pipe\{job_dir.name}-{socket}"
             if sys.platform == "win32"

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from kernelyard.schema import Device
 
-# For workers on a CPU. By default, glibc's small-block caches pin the gaps beside a freed tensor, so results
+# For timing a CPU. By default, glibc's small-block caches pin the gaps beside a freed tensor, so results
 # rotate among a few buffers, and how many depends on the heap's past: identical code then differs 2.5-fold.
 # This makes every call reuse the memory that the last one freed, with no page faults, as on a GPU.
 STEADY_HEAP = {

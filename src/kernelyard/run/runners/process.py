@@ -81,18 +81,18 @@ class PlainProcess:
 class ProcessRunner:
     """With `preload`, workers are forked from a process that has imported torch, which saves seconds.
 
-    A heap's settings are fixed as a process starts, so forks serve either a GPU's workers or a CPU's.
+    A heap's settings are fixed as a process starts, so only a node with no GPU forks those that time a CPU.
     """
 
     def __init__(self, settings: Settings, *, preload: bool, cpu_only: bool) -> None:
         self._memory_limit_mib = settings.memory_limit_mib
         self._preload = preload
+        self._cpu_only = cpu_only
         self._env = {
             name: value
             for name, value in os.environ.items()
             if not SECRET_NAME.search(name) and name not in (*VISIBILITY_VARIABLES, "KERNELYARD_SERVER")
         } | {"PYTHONUNBUFFERED": "1"}
-        self._server_env = self._env | (STEADY_HEAP if cpu_only else {})
         self._lock = threading.Lock()
         self._server = self._start_server() if sys.platform == "linux" else None
 
@@ -101,7 +101,7 @@ class ProcessRunner:
         command = [launch.python or sys.executable, "-P", "-m", "kernelyard.worker", launch.address]
         if self._server is None:
             return PlainProcess(command, launch, env)
-        heap_suits = launch.building or env.get("GLIBC_TUNABLES") == self._server_env.get("GLIBC_TUNABLES")
+        heap_suits = self._cpu_only or STEADY_HEAP.keys().isdisjoint(launch.env)
         order = {
             "command": command,
             "fork": self._preload and heap_suits and not launch.fresh,
@@ -143,7 +143,7 @@ class ProcessRunner:
             # A session of its own, so that a Ctrl-C reaches the job's owner alone, who then cancels it.
             process = subprocess.Popen(
                 [*command, *["preload"] * self._preload],
-                env=self._server_env,
+                env={**self._env, **STEADY_HEAP} if self._cpu_only else self._env,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
