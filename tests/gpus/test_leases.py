@@ -9,6 +9,7 @@ import pytest
 
 from kernelyard.errors import Refused
 from kernelyard.gpus import Inventory, Leases, match, pinning
+from kernelyard.gpus.lock import GpuLock
 from kernelyard.settings import Settings
 from tests.gpus.fake_nvml import Card, install
 from tests.serving import until
@@ -151,6 +152,18 @@ def test_an_inner_lease_is_not_put_off_by_its_own_trees_context(cards, leases, s
         monkeypatch.setenv(*outer.environment().popitem())
         with hold(Leases(settings)) as inner:
             assert inner.covered == {os.getpid()}
+
+
+def test_a_lease_three_deep_still_covers_the_outermost_tree(cards, settings, monkeypatch):
+    with monkeypatch.context() as patch:  # The outermost holder is this process's parent.
+        patch.setattr(os, "getpid", os.getppid)
+        variable = GpuLock(settings.lease_dir, "GPU-aaaa").environment().popitem()
+    monkeypatch.setenv(*variable)
+    cards[0].compute = {os.getppid(): 600}
+    with hold(Leases(settings)) as middle:
+        monkeypatch.setenv(*middle.environment().popitem())
+        with hold(Leases(settings)) as inner:
+            assert inner.covered == {os.getppid()}
 
 
 def test_waiters_go_by_rank_and_hold_up_no_other_device(leases):

@@ -147,8 +147,7 @@ class Leases:
         lock = GpuLock(self._settings.lease_dir, device.uuid)
         if not lock.try_acquire():
             return f"leased to {lock.holder()}"
-        outer = {lock.outer_holder} if lock.outer_holder else set()
-        covered = frozenset(pid for pid in usage.processes or () if descends_from(pid, outer))
+        covered = frozenset(pid for pid in usage.processes or () if descends_from(pid, lock.outer_holders))
         reason = busy_reason(usage, self._settings, own=covered, just_released=lock.just_released())
         if reason and not allow_busy:
             lock.release(used=False)

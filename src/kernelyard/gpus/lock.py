@@ -20,12 +20,12 @@ class GpuLock:
 
     def __init__(self, directory: Path, uuid: str) -> None:
         self._uuid = uuid
-        self._depth = 0
-        self.outer_holder: int | None = None
+        self.outer_holders: list[int] = []
+        """The processes whose leases this one is inside, the outermost first."""
         match os.environ.get(LEASE_VARIABLE, "").split():
-            case [leased, depth, pid] if leased == uuid and descends_from(os.getpid(), {int(pid)}):
-                self._depth, self.outer_holder = int(depth), int(pid)
-        name = uuid + ".inner" * self._depth
+            case [leased, *pids, last] if leased == uuid and descends_from(os.getpid(), {int(last)}):
+                self.outer_holders = [*map(int, pids), int(last)]
+        name = uuid + ".inner" * len(self.outer_holders)
         self._lock = filelock.FileLock(directory / f"{name}.lock", mode=0o666, thread_local=False)
         self._holder = directory / f"{name}.holder"
         self._released = directory / f"{uuid}.released"
@@ -57,7 +57,7 @@ class GpuLock:
 
     def environment(self) -> dict[str, str]:
         """Extends the lease to the processes that are given it."""
-        return {LEASE_VARIABLE: f"{self._uuid} {self._depth + 1} {os.getpid()}"}
+        return {LEASE_VARIABLE: " ".join(map(str, [self._uuid, *self.outer_holders, os.getpid()]))}
 
 
 def make_lease_dir(directory: Path) -> None:
