@@ -108,7 +108,11 @@ class Bench:
         function = _fastest(variants, lambda variant: CallTimer(variant, arguments, checker, "wall"))
         timers: dict[Mode, Timer] = {"call": CallTimer(function, arguments, checker, "wall")}
         if self.gpu:
-            timers["cold"] = ProfilerTimer(function, arguments, checker, self.gpu, cold=True)
+            # Beside very large arguments the cache is nothing, and a second set might not fit.
+            forerunner = self._arguments(checker, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
+            timers["cold"] = ProfilerTimer(
+                function, arguments, checker, self.gpu, cold=True, forerunner=forerunner
+            )
             timers["hot"] = ProfilerTimer(function, arguments, checker, self.gpu, cold=False)
         return timers
 

@@ -89,17 +89,25 @@ class ProfilerTimer(EagerTimer):
 
     gpu: Gpu
     cold: bool
+    forerunner: Arguments | None = None
+    """For an untimed call before each timed one. A lone call's writes would stay in the cache, unpaid for."""
 
     def turn(self) -> Turn:
-        self.arguments.refresh()
+        sets = list(filter(None, (self.arguments, self.forerunner)))
+        for arguments in sets:
+            arguments.refresh()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for _ in range(1 + PROFILED_CALLS):
-                self.arguments.restore()
+                for arguments in sets:
+                    arguments.restore()
                 if self.cold:
                     self.gpu.flush()
+                # Held, so that the timed call writes elsewhere.
+                held = self.function(*self.forerunner.values) if self.forerunner else None
                 _mark()
                 self.call()
                 _mark()
+                del held
         activity = sorted(
             (event.time_range.start, event.time_range.end, event.name)
             for event in profile.events()
