@@ -2,5 +2,6 @@
 
 from kernelyard.kernels import load_kernels
 from kernelyard.suites.suite import Skip, Suite
+from kernelyard.worker.checks import assert_close
 
-__all__ = ["Skip", "Suite", "load_kernels"]
+__all__ = ["Skip", "Suite", "assert_close", "load_kernels"]

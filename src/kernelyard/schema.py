@@ -82,6 +82,8 @@ class Request(Input):
     """A row fails the job if it is, with confidence, slower than the baseline by more than this share."""
     allow_broken_baseline: bool = False
     """Pass without a comparison if the baseline cannot be built or run."""
+    time_wrong: bool = False
+    """For /bench only: time `wrong` rows too. They are not ranked or kept in history, and the job fails."""
     pytest: Annotated[list[Text], Field(max_length=256)] | None = None
     """For /test only: run the source's tests with these arguments, in place of a suite."""
     timeout_s: float = Field(default=900, gt=0, le=86_400)
@@ -228,7 +230,7 @@ class Row(Model):
 
     @property
     def works(self) -> bool:
-        """Whether its timings may be shown, ranked and kept."""
+        """Whether its timings may be ranked and kept."""
         return self.status == "ok" and self.versus != "lost"
 
 

@@ -40,7 +40,8 @@ def test_a_fault_keeps_finished_rows_and_the_log(strict_node, device, code, kind
     job, log = run(strict_node, source=on_second_case(code), device=device, timeout_s=timeout_s)
     assert (job.state, job.error.kind) == ("failed", kind)
     assert words in job.error.message
-    assert [(row.params, row.status) for row in job.rows] == [({"n": 8}, "ok")]
+    lost = [({"n": 16}, "raised")] if kind in ("crash", "memory") else []
+    assert [(row.params, row.status) for row in job.rows] == [({"n": 8}, "ok"), *lost]
     assert "last words" in log
     assert len(log) < 1.01 * 2**20
     assert run(strict_node, "test", source=source(add="pass"), device=device)[0].state == "passed"
@@ -58,8 +59,41 @@ def test_a_fault_on_the_gpu_leaves_it_fit_for_the_next_job(node, code, kind):
     faulty["files"]["stray.cu"] = "__global__ void poke(long address) { *(volatile int*)address = 1; }\n"
     assert run(node, "test", source=faulty, device="auto", params={"n": [8]})[0].state == "passed"
     job, _ = run(node, source=faulty, device="auto", timeout_s=4)
-    assert (job.error.kind, len(job.rows)) == (kind, 1)
+    assert job.error.kind == kind
+    assert [row.status for row in job.rows] == (["ok", "raised"] if kind == "crash" else ["ok"])
     assert run(node, source=source(add="pass"), device="auto")[0].state == "passed"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["test", "bench"])
+def test_a_crash_fails_only_its_own_rows(node, device, kind):
+    late = "calls.append(1); len(calls) > 40 and os._exit(3)"  # While it is being timed.
+    bodies = {"first": "pass", "aborts": "len(x) == 8 and os.abort()", "late": late, "last": "pass"}
+    job, _ = run(node, kind, source=source(TWO_CASES, "calls = []", **bodies), device=device)
+    late_status = "raised" if kind == "bench" else "ok"
+    assert [row.status for row in job.rows] == [
+        "ok",
+        "raised",
+        late_status,
+        "ok",
+        "ok",
+        "ok",
+        late_status,
+        "ok",
+    ]
+    assert "signal 6" in job.rows[1].detail
+    assert all(bool(row.timings) == (kind == "bench" and row.status == "ok") for row in job.rows)
+    assert (job.state, job.error.kind) == ("failed", "crash")
+
+
+def test_a_crash_in_the_baseline_leaves_the_other_rows_compared(node):
+    sides = {"source": source(a="pass", b="pass"), "baseline": source(a="os.abort()", b="pass")}
+    job, _ = run(node, max_slowdown=20, **sides)
+    assert [(row.versus, bool(row.timings["call"].change)) for row in job.rows] == [
+        ("new", False),
+        (None, True),
+    ]
+    assert "signal 6" in job.rows[0].warnings[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)

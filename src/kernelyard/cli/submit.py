@@ -47,6 +47,7 @@ def run(
     allow_broken_baseline: Annotated[
         bool, option("Pass if the baseline cannot be built or run.", "--allow-broken-baseline")
     ] = False,
+    time_wrong: Annotated[bool, option("Time wrong rows too. The job still fails.", "--time-wrong")] = False,
     pytest: Annotated[str | None, option("With test: run the source's pytest.", metavar="ARGS")] = None,
     timeout_s: Annotated[
         float | None, option("Seconds to build and run. Default: 900.", "--timeout-s", "--timeout")
@@ -72,6 +73,7 @@ def run(
         "device": device,
         "max_slowdown": max_slowdown,
         "allow_broken_baseline": allow_broken_baseline,
+        "time_wrong": time_wrong,
         "pytest": None if pytest is None else _split(pytest),
         "timeout_s": timeout_s,
         "allow_busy": allow_busy,

@@ -74,7 +74,11 @@ class Tables:
             return Cell(figure(timing.median_us), marks + self._timer_mark(timing, mode), strong=bool(marks))
 
         method = CPU_METHOD if self._on_cpu else METHODS[mode]
-        return [Heading(f"{mode}: median µs"), Paragraph(method), *self._tables(cell, mode, rates=headline)]
+        return [
+            Heading(f"{mode}: median µs"),
+            Paragraph(method),
+            *self._tables(cell, mode, rates=headline, with_wrong_times=True),
+        ]
 
     def footnotes(self) -> list[Block]:
         notes = [f"{mark} {text}" for text, mark in sorted(self._notes.items(), key=lambda note: note[1][0])]
@@ -84,9 +88,15 @@ class Tables:
         return [Heading("Notes"), Bullets(notes)] if notes else []
 
     def _tables(
-        self, cell: Callable[[Row, Line], Cell], mode: Mode | None = None, rates: bool = False
+        self,
+        cell: Callable[[Row, Line], Cell],
+        mode: Mode | None = None,
+        rates: bool = False,
+        with_wrong_times: bool = False,
     ) -> list[Block]:
         def cell_or_status(row: Row | None, line: Line) -> Cell:
+            if row and row.status == "wrong" and mode and mode in row.timings and with_wrong_times:
+                return Cell(figure(row.timings[mode].median_us), "wrong", tone="bad")
             if row and not row.works:
                 text = "lost" if row.versus == "lost" and row.status == "skipped" else row.status
                 return Cell(text, tone=None if text == "skipped" else "bad")

@@ -23,8 +23,8 @@ def run_job(leases: Leases, runner: Runner, peaks: Peaks, control: Control, uplo
     control.note(f"job {job.id}")
     try:
         job.environment = {"kernelyard": version("kernelyard")} | runner.describe()
-        with job_directory(control.settings.work_dir, job.id) as job_dir:
-            job.error = _run(leases, runner, peaks, control, uploads, job_dir)
+        with job_directory(control.settings.work_dir, job.id) as job_dir, ExitStack() as caches:
+            job.error = _run(leases, runner, peaks, control, uploads, job_dir, caches)
     except Cancelled:
         job.state = State.CANCELLED
     except JobStopped as stop:
@@ -43,13 +43,19 @@ def run_job(leases: Leases, runner: Runner, peaks: Peaks, control: Control, uplo
 
 
 def _run(
-    leases: Leases, runner: Runner, peaks: Peaks, control: Control, uploads: Path, job_dir: Path
+    leases: Leases,
+    runner: Runner,
+    peaks: Peaks,
+    control: Control,
+    uploads: Path,
+    job_dir: Path,
+    caches: ExitStack,
 ) -> Error | None:
     job, request = control.job, control.job.request
     devices = _alike(match(request.device, leases.inventory.devices), leases)
     control.enter(State.BUILDING)
     stages = Stages(leases, runner, control, job_dir)
-    stages.build(devices[0], uploads)
+    stages.build(devices[0], uploads, caches)
     probes = None
     if job.kind == "bench" and not request.allow_busy and any(map(peaks.wanted, devices)):
         probes = Probes(leases, runner, peaks, control, job_dir, devices)

@@ -1,14 +1,17 @@
-"""A suite's cases, one after another, each taken again when a neighbour or a failed capture spoils it."""
+"""A suite's cases in turn, each taken again when a neighbour, a fault or a failed capture spoils it."""
+
+from functools import partial
 
 from kernelyard.errors import JobStopped, Refused
 from kernelyard.report.wording import case_name
 from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
-from kernelyard.run.rounds import Attempt, Column, Disturbed, NeedsProfiler
+from kernelyard.run.rounds import Attempt, Column, Disturbed, Faulted, NeedsProfiler
 from kernelyard.run.series import Gate
-from kernelyard.run.side import BaselineBroken, Side
-from kernelyard.schema import MODES, Case, ErrorKind, Mode, Row
+from kernelyard.run.side import BaselineBroken, Side, WorkerLost
+from kernelyard.schema import MODES, Case, Error, ErrorKind, Mode, Row
 from kernelyard.suites.selection import select_cases, select_impls
+from kernelyard.worker.protocol import RowFailed
 
 MAX_RETAKES = 3
 LAUNCH_DRIFT = 0.1
@@ -22,6 +25,7 @@ class Measurement:
         self._seed = seed
         self._modes = self._choose_modes()
         self._uncapturable: dict[str, str] = {}
+        self._lost_workers: dict[Side, Error] = {}
         crew.restart()
         self._plans = {side: self._plan(side) for side in crew.sides}
         cases, impls = self._plans[crew.sides[0]]
@@ -29,8 +33,8 @@ class Measurement:
         if len(crew.sides) == 2:
             self._gate = Gate(self._modes[0], self._job.request.max_slowdown, max(1, len(cases) * len(impls)))
 
-    def run(self) -> None:
-        """Adds each case's rows to the job as it ends, so that a crash keeps them."""
+    def run(self) -> dict[Side, Error]:
+        """Adds each case's rows to the job as it ends. Gives each side's first crash, if it had one."""
         cases: list[Case] = []
         for of_side, _ in self._plans.values():
             cases += [case for case in of_side if case not in cases]
@@ -39,11 +43,14 @@ class Measurement:
             self._job.rows += self._measure(case, profiled=[])
         self._profile(cases)
         self._control.advance(len(cases), len(cases))
+        return self._lost_workers
 
     def _profile(self, cases: list[Case]) -> None:
         """Last, and in fresh workers, because the profiler slows every later call in its process."""
         waiting = [
-            row for row in self._job.rows if row.status == "ok" and len(row.timings) < len(self._modes)
+            row
+            for row in self._job.rows
+            if (row.status == "ok" or row.timings) and len(row.timings) < len(self._modes)
         ]
         if waiting:
             self._crew.restart()
@@ -51,16 +58,22 @@ class Measurement:
             rows = {row.impl: row for row in waiting if row.params == case}
             for found in self._measure(case, profiled=list(rows)) if rows else ():
                 row = rows[found.impl]
-                row.status, row.detail, row.versus = found.status, found.detail, found.versus
-                row.timings = found.timings | row.timings if found.status == "ok" else {}
+                if row.status == "ok":
+                    row.status, row.detail, row.versus = found.status, found.detail, found.versus
+                row.timings = found.timings | row.timings if found.timings else {}
                 row.warnings += [warning for warning in found.warnings if warning not in row.warnings]
 
     def _measure(self, case: Case, profiled: list[str]) -> list[Row]:
         neighbours: list[str] = []
+        faults: dict[tuple[Side, str], RowFailed] = {}
         while True:
             try:
-                rows = Attempt(self._crew, case, self._columns(case, profiled), self._gate, self._seed).run()
+                rows = Attempt(
+                    self._crew, case, self._columns(case, profiled), self._gate, self._seed, faults
+                ).run()
                 break
+            except Faulted as fault:
+                self._control.note(f"{fault}; the other rows go on in a new worker")
             except NeedsProfiler as reason:
                 self._control.note(f"{reason.impl} will be timed by the profiler: {reason}")
                 self._uncapturable[reason.impl] = str(reason)
@@ -73,6 +86,9 @@ class Measurement:
                     raise JobStopped(ErrorKind.BUSY, message) from neighbour
                 self._crew.outwait_neighbour()
             self._crew.restart()
+        for (side, _), failure in faults.items():
+            if isinstance(failure, WorkerLost):
+                self._lost_workers.setdefault(side, failure.error)
         warnings = [f"measured again, because {neighbours[-1]}"] if neighbours else []
         warnings += self._unsteadiness()
         for row in rows:
@@ -100,17 +116,18 @@ class Measurement:
 
     def _columns(self, case: Case, profiled: list[str]) -> list[Column]:
         sides: dict[str, list[Side]] = {}
+        column = partial(Column, time_wrong=self._job.request.time_wrong)
         for side, (cases, impls) in self._plans.items():
             for impl in impls if case in cases else ():
                 sides.setdefault(impl, []).append(side)
         if profiled:
             modes: list[Mode] = [mode for mode in self._modes if mode != "call"]
-            return [Column(impl, sides[impl], modes, capture=False) for impl in profiled]
+            return [column(impl, sides[impl], modes, capture=False) for impl in profiled]
         # If either side cannot be captured, neither is, so that one timer serves both.
         return [
-            Column(impl, of_impl, [mode for mode in self._modes if mode == "call"], capture=False)
+            column(impl, of_impl, [mode for mode in self._modes if mode == "call"], capture=False)
             if impl in self._uncapturable
-            else Column(impl, of_impl, self._modes, capture=True)
+            else column(impl, of_impl, self._modes, capture=True)
             for impl, of_impl in sides.items()
         ]
 

@@ -1,7 +1,7 @@
 """Runs the `peak` suite ahead of a GPU's first timed job. It is not that job's time, nor its failure."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kernelyard.errors import JobStopped
@@ -32,7 +32,7 @@ class Probes:
         self._aside = control.aside(REQUEST)
         self._stages = Stages(leases, runner, self._aside, job_dir, name="peak")
         with self._sparing_the_job(devices):
-            self._stages.build(devices[0], job_dir)
+            self._stages.build(devices[0], job_dir, ExitStack())
 
     def measure(self, lease: Lease) -> None:
         if self._peaks.wanted(lease.device):

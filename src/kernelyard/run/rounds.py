@@ -24,6 +24,10 @@ class NeedsProfiler(Exception):
         self.impl = impl
 
 
+class Faulted(Exception):
+    """A row's failure has left its worker unusable."""
+
+
 @dataclass(frozen=True)
 class Column:
     impl: str
@@ -31,10 +35,20 @@ class Column:
     """Those that have it in this case."""
     modes: list[Mode]
     capture: bool
+    time_wrong: bool
 
 
 class Attempt:
-    def __init__(self, crew: Crew, case: Case, columns: list[Column], gate: Gate | None, seed: int) -> None:
+    def __init__(
+        self,
+        crew: Crew,
+        case: Case,
+        columns: list[Column],
+        gate: Gate | None,
+        seed: int,
+        faults: dict[tuple[Side, str], RowFailed],
+    ) -> None:
+        """`faults` has the failures that ended earlier attempts, and gains any that ends this one."""
         self._crew = crew
         self._case = case
         self._columns = columns
@@ -42,24 +56,34 @@ class Attempt:
         self._seed = seed
         self._candidate = crew.sides[0]
         self._prepared: dict[str, Prepared] = {}
-        self._failures: dict[tuple[Side, str], RowFailed] = {}
+        self._faults = faults
+        self._failures = dict(faults)
+        self._wrong_but_timed: dict[str, str] = {}
         self._series: list[Series] = []
 
     def run(self) -> list[Row]:
-        """Raises Disturbed or NeedsProfiler, after which the case can be tried again."""
+        """Raises Disturbed, Faulted or NeedsProfiler, after which the case can be tried again."""
         for side in self._crew.sides:
             self._crew.ask(side, "begin", case=self._case, seed=self._seed)
         for column in self._columns:
-            for side in column.sides:
-                answer = self._ask(side, "prepare", column.impl, modes=column.modes, capture=column.capture)
-                if answer and side is self._candidate:
-                    self._prepared[column.impl] = Prepared.model_validate(answer)
-            if column.impl in self._prepared:
-                gate = self._gate if len(self._working(column.impl)) == 2 else None
-                self._series += [Series(column.impl, mode, gate=gate) for mode in column.modes]
+            self._prepare(column)
         self._run_rounds()
         self._require_quiet()
         return [row for column in self._columns if (row := self._row(column))]
+
+    def _prepare(self, column: Column) -> None:
+        for side in self._working(column.impl):
+            options = {"capture": column.capture, "time_wrong": column.time_wrong and side is self._candidate}
+            answer = self._ask(side, "prepare", column.impl, modes=column.modes, **options)
+            if answer and side is self._candidate:
+                prepared = self._prepared[column.impl] = Prepared.model_validate(answer)
+                if prepared.wrong:
+                    self._wrong_but_timed[column.impl] = prepared.wrong
+        if column.impl in self._prepared:
+            compared = len(self._working(column.impl)) == 2 and column.impl not in self._wrong_but_timed
+            self._series += [
+                Series(column.impl, mode, gate=self._gate if compared else None) for mode in column.modes
+            ]
 
     def _run_rounds(self) -> None:
         order = random.Random(f"{self._seed} {self._case}")
@@ -69,14 +93,14 @@ class Attempt:
             for series in list(unfinished):
                 start = time.monotonic()
                 # Both sides take their turns together, and take it in turn to go first.
-                for side in self._working(series.impl)[:: -1 if len(series.turns) % 2 else 1]:
+                for side in self._timed(series)[:: -1 if len(series.turns) % 2 else 1]:
                     if answer := self._ask(side, "sample", series.impl, mode=series.mode):
                         turns = series.turns if side is self._candidate else series.baseline_turns
                         turns.append(Turn.model_validate(answer))
                 series.spent_s += time.monotonic() - start
                 if self._live(series) and series.finished():
                     unfinished.remove(series)
-                    for side in self._working(series.impl):
+                    for side in self._timed(series) if series.impl not in self._wrong_but_timed else ():
                         self._ask(side, "check", series.impl, mode=series.mode)  # The graph just timed.
             self._require_quiet()
 
@@ -88,7 +112,18 @@ class Attempt:
         except Uncapturable as reason:
             raise NeedsProfiler(impl, str(reason)) from reason
         except RowFailed as failure:
-            self._failures[side, impl] = failure
+            if failure.fatal:
+                self._faults[side, impl] = failure
+                raise Faulted(f"{failure} ({doing})") from failure
+            if (
+                op == "check"
+                and failure.status == "wrong"
+                and side is self._candidate
+                and self._column(impl).time_wrong
+            ):
+                self._wrong_but_timed[impl] = str(failure)
+            else:
+                self._failures[side, impl] = failure
             for series in self._series:
                 if series.impl == impl:
                     series.gate = None
@@ -98,9 +133,14 @@ class Attempt:
         if neighbour := self._crew.disturbance():
             raise Disturbed(neighbour)
 
+    def _column(self, impl: str) -> Column:
+        return next(column for column in self._columns if column.impl == impl)
+
     def _working(self, impl: str) -> list[Side]:
-        [column] = [column for column in self._columns if column.impl == impl]
-        return [side for side in column.sides if (side, impl) not in self._failures]
+        return [side for side in self._column(impl).sides if (side, impl) not in self._failures]
+
+    def _timed(self, series: Series) -> list[Side]:
+        return self._working(series.impl)[: 2 if series.gate else 1]
 
     def _live(self, series: Series) -> bool:
         return self._candidate in self._working(series.impl)
@@ -112,7 +152,8 @@ class Attempt:
             row.status, row.detail, row.versus = "skipped", "only the baseline has it", "lost"
             return row if baseline_works else None
         if failure := self._failures.get((self._candidate, column.impl)) or self._add_timings(row):
-            row.status, row.detail, row.timings = failure.status, str(failure), {}
+            row.status, row.detail = failure.status, str(failure)
+            row.timings = row.timings if column.time_wrong else {}
             row.versus = "lost" if baseline_works and failure.status == "skipped" else None
         elif self._gate and not baseline_works:
             row.versus = "new"
@@ -122,16 +163,17 @@ class Attempt:
 
     def _add_timings(self, row: Row) -> RowFailed | None:
         prepared = self._prepared[row.impl]
-        row.differs, cost = prepared.differs, prepared.cost
+        row.differs, row.warnings, cost = prepared.differs, list(prepared.warnings), prepared.cost
+        failure = RowFailed("wrong", wrong) if (wrong := self._wrong_but_timed.get(row.impl)) else None
         for series in self._series:
             if series.impl == row.impl:
                 timing = row.timings[series.mode] = series.timing()
                 timing.gbps = cost.bytes / timing.median_us / 1e3 if cost.bytes else None
                 timing.tflops = cost.flops / timing.median_us / 1e6 if cost.flops else None
                 timing.peak_share = peak_share(timing, cost.precision, self._crew.device.peaks)
-                if series.mode == "cold" and (failure := self._too_fast(series, cost, prepared.cache_bytes)):
-                    return failure
-        return None
+                if series.mode == "cold":
+                    failure = failure or self._too_fast(series, cost, prepared.cache_bytes)
+        return failure
 
     def _too_fast(self, series: Series, cost: Cost, cache_bytes: int) -> RowFailed | None:
         limit, time_us = self._crew.device.theoretical_gbps, series.timing().high_us

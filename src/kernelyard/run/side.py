@@ -4,23 +4,34 @@ import itertools
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from kernelyard.builder import Build, default_target, find_extension
+from kernelyard.builder.cache import cache_key
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import Lease
+from kernelyard.run.compile_caches import cache_variables, clear_stale_locks, private_cache
 from kernelyard.run.control import Control
 from kernelyard.run.runners.base import STEADY_HEAP, Launch, Runner
 from kernelyard.run.workers import Worker
-from kernelyard.schema import Device, ErrorKind, Source, State
+from kernelyard.schema import Device, Error, ErrorKind, Source, State
 from kernelyard.sources import fetch
 from kernelyard.suites.catalog import BUILT_IN
+from kernelyard.worker.protocol import RowFailed
 
 
 class BaselineBroken(Exception):
     """The baseline cannot be built or run. The candidate is then measured alone."""
+
+
+class WorkerLost(RowFailed):
+    """An implementation took its worker with it. Only its own row fails."""
+
+    def __init__(self, kind: ErrorKind, detail: str, message: str) -> None:
+        super().__init__("raised", detail, fatal=True)
+        self.error = Error(kind=kind, message=message)
 
 
 class Side:
@@ -32,6 +43,7 @@ class Side:
         device: Device,
         runner: Runner,
         control: Control,
+        held: ExitStack,
     ) -> None:
         """`device` names the architecture to build for. The lease may be on another GPU like it."""
         self.name = name
@@ -41,6 +53,8 @@ class Side:
         self._device = device
         self._runner = runner
         self._control = control
+        self._held = held
+        self._cache: Path | None = None
         self._python: str | None = None
         self._env = _job_variables(device, control.settings.cache_dir) | (source.env if source else {})
         self._numbers = itertools.count()
@@ -72,12 +86,14 @@ class Side:
 
     @contextmanager
     def blamed(self, doing: str = "") -> Iterator[None]:
-        """Says what was going on when the job was stopped, and sets a baseline's faults apart."""
+        """`doing` names the row at work, if one is. Sets a row's faults and a baseline's apart."""
         try:
             yield
         except JobStopped as stop:
             message = f"{stop} ({doing})" if doing else str(stop)
             ends_both = stop.kind in (ErrorKind.TIMEOUT, ErrorKind.LOG) or stop.kind.state is State.ERROR
+            if stop.kind in (ErrorKind.CRASH, ErrorKind.MEMORY) and doing:
+                raise WorkerLost(stop.kind, str(stop), message) from stop
             if self.name == "baseline" and not ends_both:
                 raise BaselineBroken(f"{stop.kind}: {message}") from stop
             raise JobStopped(stop.kind, message) from stop
@@ -103,11 +119,9 @@ class Side:
         self.facts |= {"digest": fetched.digest, "commit": fetched.commit}
         if fetched.modified:
             self.facts["changes"] = "uncommitted"
-        # Its own, because both sides give their extensions the same names.
-        extensions = (
-            control.settings.cache_dir / "torch-extensions" / f"{fetched.digest[:24]}-{self._device.arch}"
-        )
-        self._env["KERNELYARD_TORCH_EXTENSIONS"] = str(extensions)
+        key = cache_key(fetched.digest, source.env, source.requirements, source.build, self._device.arch)
+        self._cache = self._held.enter_context(private_cache(control.settings.cache_dir, key))
+        self._env |= cache_variables(self._cache)
         has_project = any((self.tree / name).exists() for name in ("setup.py", "pyproject.toml"))
         if has_project or source.build or source.requirements:
             control.note(f"building the {self.name}")
@@ -137,6 +151,8 @@ class Side:
 
     def start(self, lease: Lease | None = None) -> Worker:
         """A worker on the leased device or, with no lease, one that builds."""
+        if self._cache:
+            clear_stale_locks(self._cache)
         job_dir, socket = self.tree.parent, f"{self.name[0]}{next(self._numbers)}.sock"
         times_on_cpu = lease and lease.device.vendor == "cpu" and self._control.job.kind == "bench"
         heap = STEADY_HEAP if times_on_cpu else {}

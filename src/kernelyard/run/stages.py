@@ -1,6 +1,7 @@
 """The two halves of a request's work: building, with no GPU, and measuring, under a lease."""
 
 import secrets
+from contextlib import ExitStack
 from pathlib import Path
 
 from kernelyard.errors import JobStopped
@@ -31,12 +32,13 @@ class Stages:
         self._name = name
         self._sides: list[Side] = []
         self._baseline_fault: str | None = None
+        self._lost_workers: dict[Side, Error] = {}
         self._seed = secrets.randbits(32) if self._request.seed is None else self._request.seed
         self._job.environment["seed"] = self._seed
 
-    def build(self, device: Device, uploads: Path) -> None:
+    def build(self, device: Device, uploads: Path, held: ExitStack) -> None:
         environment = self._job.environment
-        context = (self._job_dir, device, self._runner, self._control)
+        context = (self._job_dir, device, self._runner, self._control, held)
         candidate = Side(self._name, self._request.source, *context)
         if self._request.source:
             environment["source"] = candidate.facts
@@ -86,12 +88,12 @@ class Stages:
         if compared and lease.device.vendor == "cpu":
             bar = gate_bar(self._request.max_slowdown, repeatability("call", "wall"))
             self._control.warn(f"On a CPU, a row fails only if it is slower by {bar}.")
-        return judge(job) or self._judge_baseline(compared)
+        return self._lost_workers.get(self._sides[0]) or judge(job) or self._judge_baseline(compared)
 
     def _work(self, sides: list[Side], lease: Lease) -> None:
         with Crew(sides, lease, self._leases, self._control) as crew:
             if self._request.pytest is None:
-                Measurement(crew, self._control, self._seed).run()
+                self._lost_workers = Measurement(crew, self._control, self._seed).run()
             else:
                 crew.restart()
                 crew.ask(sides[0], "run_tests", args=self._request.pytest, on_event=self._add_test)
@@ -107,7 +109,12 @@ class Stages:
 
     def _judge_baseline(self, compared: bool) -> Error | None:
         if self._request.baseline and not compared and not self._baseline_fault:
-            self._lose_baseline("no row works in both versions")
+            lost = self._lost_workers.get(self._sides[-1])
+            self._lose_baseline(
+                f"the baseline cannot be run ({lost.kind}: {lost.message})"
+                if lost
+                else "no row works in both versions"
+            )
         if self._baseline_fault and not self._request.allow_broken_baseline:
             return Error(kind=ErrorKind.BASELINE, message=self._baseline_fault)
         return None

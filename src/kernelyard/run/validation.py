@@ -21,6 +21,8 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
             raise Refused(f"env cannot set {name}: the lease does that; choose a GPU with `device`")
     if request.baseline and kind != "bench":
         raise Refused("a baseline is for comparing times, so it goes with bench, not test")
+    if request.time_wrong and kind != "bench":
+        raise Refused("time_wrong goes with bench: test times nothing")
     if request.baseline and not request.source:
         raise Refused("a baseline needs a source to compare with")
     if request.pytest is not None:

@@ -49,8 +49,8 @@ class Worker:
                     on_event(event)
                 case {"result": result}:
                     return result
-                case {"row": [status, detail]}:
-                    raise RowFailed(status, detail)
+                case {"row": [status, detail, fatal]}:
+                    raise RowFailed(status, detail, fatal)
                 case {"uncapturable": reason}:
                     raise Uncapturable(reason)
                 case {"stopped": [kind, message]}:

@@ -1,4 +1,4 @@
-"""Runs a KernelBench problem, unchanged, as a suite with the columns `reference` and `ModelNew`."""
+"""Runs a KernelBench problem, unchanged, as a suite with the implementations `reference` and `ModelNew`."""
 
 import re
 from functools import cache
@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from kernelyard.errors import Refused
 from kernelyard.suites.suite import Function, Suite
+from kernelyard.suites.weights import share_random_weights
 
 DEFINES_SOLUTION = re.compile(rb"^(\xef\xbb\xbf)?class\s+ModelNew\b", re.MULTILINE)
 
@@ -45,14 +46,20 @@ def adapt(name: str, problem: dict[str, Any], solution: dict[str, Any]) -> Suite
     # TF32 is PyTorch's default for convolutions. It would put the reference itself outside the tolerance.
     torch.backends.cudnn.allow_tf32 = False
 
-    def make(model_class: Any) -> Function:
+    def build(model_class: Any) -> torch.nn.Module:
         # Both models draw their weights from one seed, which is how KernelBench makes them equal.
         with torch.random.fork_rng():
             torch.manual_seed(0)
             arguments = problem["get_init_inputs"]()
             torch.manual_seed(0)
-            model: Function = model_class(*arguments).to(device).__call__
-        return torch.no_grad()(model)
+            model: torch.nn.Module = model_class(*arguments)
+        return model
+
+    def make(model_class: Any) -> Function:
+        model = build(model_class)
+        share_random_weights(model if model_class is problem["Model"] else build(problem["Model"]), model)
+        call: Function = model.to(device).__call__
+        return torch.no_grad()(call)
 
     @suite.inputs
     def inputs() -> tuple[Any, ...]:

@@ -5,13 +5,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
-from kernelyard.schema import Case, Grid, SuiteInfo, Value
+from kernelyard.schema import Grid, SuiteInfo, Value
 
 if TYPE_CHECKING:
     import torch
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+Tolerance = float | Sequence[float | None] | Mapping[str | int, float | None]
+"""One for all outputs; a list for the results; or by a result's position or key, or an argument's name."""
+Positions = Sequence[str | int] | str | int
+"""Arguments, by name or by position."""
+
+CHECK_VALUES = ("args", "got", "want", "written", "want_written")
 
 # At a tolerance of one half, an output of zeros would pass.
 MAX_TOLERANCE = 0.25
@@ -29,7 +35,10 @@ def need_gpu(device: "torch.device") -> None:
 class Options(TypedDict, total=False):
     reference: Function
     cost: Function
-    tolerance: float
+    tolerance: Tolerance
+    check: Function
+    scratch: Positions
+    allow_overread: bool
     differs: str
     requires: str
     default: bool
@@ -42,13 +51,17 @@ class Impl:
     """Takes the parameters that it names, and `device`. Gives the callable, or a list to tune over."""
     reference: Function | None = None
     cost: Function | None = None
-    tolerance: float | None = None
+    tolerance: Tolerance | None = None
     differs: str | None = None
     """How its work differs from the other columns', such as "bf16 out"."""
     requires: str | None = None
     """A module without which the column is skipped."""
     default: bool = True
     """False: it runs only when asked for."""
+    check: Function | None = None
+    scratch: Positions = ()
+    """Besides the suite's."""
+    allow_overread: bool = False
 
 
 class Suite:
@@ -56,7 +69,8 @@ class Suite:
 
     `params` gives each parameter's values, and every combination is a case. `cpu_params` replaces some on a
     CPU. `writes` names, or numbers, the arguments that are written in place: they are checked like results.
-    `tolerance` replaces the relative error that the output's dtype allows.
+    `scratch` lists those that may be left holding anything. `tolerance` replaces the relative error that an
+    output's dtype allows. `allow_overread` lets kernels read past a tensor's ends, if the values go unused.
     """
 
     def __init__(
@@ -65,19 +79,24 @@ class Suite:
         params: Mapping[str, Iterable[Value]] | None = None,
         *,
         cpu_params: Mapping[str, Iterable[Value]] | None = None,
-        writes: Sequence[str | int] = (),
-        tolerance: float | None = None,
+        writes: Positions = (),
+        scratch: Positions = (),
+        tolerance: Tolerance | None = None,
+        allow_overread: bool = False,
     ) -> None:
         self.name = name
         self.params = _grid(params or {})
         self.cpu_params = _grid(cpu_params or {})
         if unknown := self.cpu_params.keys() - self.params.keys():
             raise ValueError(f"`cpu_params` names {min(unknown)!r}, which is not in `params`")
-        self.writes = [writes] if isinstance(writes, str | int) else list(writes)
+        self.writes = _listed(writes)
+        self.scratch = _listed(scratch)
+        self.allow_overread = allow_overread
         self.tolerance = _checked(tolerance)
         self.impls: dict[str, Impl] = {}
         self.make_inputs: Function | None = None
         self.default_reference: Function | None = None
+        self.default_check: Function | None = None
         self.default_cost: Function | None = None
 
     def inputs(self, function: F) -> F:
@@ -88,6 +107,17 @@ class Suite:
     def reference(self, function: F) -> F:
         """Marks the function whose results, and writes, are right."""
         self.default_reference = function
+        return function
+
+    def check(self, function: F) -> F:
+        """Marks the function that judges a call, in place of the comparison with the reference.
+
+        It takes any of these by name: `args`, the arguments as they were before the call; `got` and `want`,
+        what the implementation and the reference returned; `written` and `want_written`, dicts of what each
+        left in the arguments that `writes` lists; the parameters; and `device`. An AssertionError makes the
+        row wrong. The suite needs a reference only if the check takes `want` or `want_written`.
+        """
+        self.default_check = function
         return function
 
     def cost(self, function: F) -> F:
@@ -122,12 +152,15 @@ class Suite:
         _check_name(name)
         return add
 
-    def written_positions(self, reference: Function) -> list[int]:
-        names = list(inspect.signature(reference).parameters) if self.writes else []
-        for entry in self.writes:
-            if isinstance(entry, str) and entry not in names:
-                raise ValueError(f"writes names {entry!r}, but the reference takes {', '.join(names)}")
-        return [names.index(entry) if isinstance(entry, str) else entry for entry in self.writes]
+    def written_positions(self, reference: Function | None, function: Function | None = None) -> list[int]:
+        return _positions("writes", self.writes, {"reference": reference, "implementation": function})
+
+    def scratch_positions(self, impl: Impl, reference: Function | None, function: Function) -> list[int]:
+        shared = _positions("scratch", self.scratch, {"reference": reference, "implementation": function})
+        own = _positions(
+            "scratch", _listed(impl.scratch), {"implementation": function, "reference": reference}
+        )
+        return shared + own
 
     def info(self) -> SuiteInfo:
         """Raises ValueError if a part is missing."""
@@ -136,9 +169,7 @@ class Suite:
         if not self.impls:
             raise ValueError("the suite has no @suite.impl function")
         for impl in self.impls.values():
-            if not (reference := impl.reference or self.default_reference):
-                raise ValueError(f"the suite has no @suite.reference function to check {impl.name!r} against")
-            self.written_positions(reference)
+            self._require_judge(impl)
         arguments = inspect.signature(self.make_inputs).parameters.values()
         return SuiteInfo(
             name=self.name,
@@ -153,8 +184,54 @@ class Suite:
             default_impls=[impl.name for impl in self.impls.values() if impl.default],
         )
 
+    def _require_judge(self, impl: Impl) -> None:
+        reference, check = impl.reference or self.default_reference, impl.check or self.default_check
+        if not reference and (not check or takes(check, "want", "want_written")):
+            raise ValueError(f"the suite has no @suite.reference function to check {impl.name!r} against")
+        if reference:
+            self.written_positions(reference)
+        if check and (hidden := self.params.keys() & CHECK_VALUES):
+            raise ValueError(f"a check could not tell the parameter {min(hidden)!r} from its own: rename it")
+        offered = (*CHECK_VALUES, *self.params, "device")
+        for name, argument in inspect.signature(check).parameters.items() if check else ():
+            if name not in offered and argument.default is argument.empty and str(argument)[0] != "*":
+                raise ValueError(f"the check takes {name!r}; it may take {', '.join(offered)}")
 
-def call_with(function: Function, case: Case, device: object) -> Any:
+
+def takes(function: Function, *names: str) -> bool:
+    """Whether it has a parameter of one of these names."""
+    return not inspect.signature(function).parameters.keys().isdisjoint(names)
+
+
+def argument_names(function: Function) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # PyTorch's own functions have no signature.
+        return []
+    return [
+        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
+
+
+def _positions(option: str, entries: list[str | int], functions: Mapping[str, Function | None]) -> list[int]:
+    """A name is looked up in each function in turn."""
+    named = {role: argument_names(function) for role, function in functions.items() if function}
+
+    def position(entry: str) -> int:
+        for names in named.values():
+            if entry in names:
+                return names.index(entry)
+        known = " and ".join(f"the {role} takes {', '.join(names)}" for role, names in named.items())
+        raise ValueError(f"{option} names {entry!r}, but {known}")
+
+    return [position(entry) if isinstance(entry, str) else entry for entry in entries]
+
+
+def _listed(entries: Positions) -> list[str | int]:
+    return [entries] if isinstance(entries, str | int) else list(entries)
+
+
+def call_with(function: Function, case: Mapping[str, object], device: object) -> Any:
     """Calls a suite's function with those of the case's parameters, and `device`, that it takes."""
     taken = inspect.signature(function).parameters
     takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in taken.values())
@@ -174,9 +251,11 @@ def _grid(params: Mapping[str, Iterable[Value]]) -> Grid:
     return grid
 
 
-def _checked(tolerance: float | None) -> float | None:
-    if tolerance is not None and not 0 <= tolerance <= MAX_TOLERANCE:
-        raise ValueError(f"tolerance {tolerance} is not between 0 and {MAX_TOLERANCE}")
+def _checked(tolerance: Tolerance | None) -> Tolerance | None:
+    values = tolerance.values() if isinstance(tolerance, Mapping) else tolerance
+    for value in values if isinstance(values, Iterable) else [values]:
+        if value is not None and not 0 <= value <= MAX_TOLERANCE:
+            raise ValueError(f"tolerance {value} is not between 0 and {MAX_TOLERANCE}")
     return tolerance
 
 

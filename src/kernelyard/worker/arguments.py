@@ -8,91 +8,134 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from kernelyard.worker.checks.tensors import address, bits, raw, same_bits
+
+Values = tuple[Any, ...]
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _held_tensors(tree: Any) -> Iterator[Tensor]:
+def held_tensors(tree: Any) -> Iterator[Tensor]:
     """Those inside modules and dataclasses, which `tensors_in` does not open."""
     for leaf in tree_leaves(tree):
         if isinstance(leaf, torch.nn.Module):
             yield from (*leaf.parameters(), *leaf.buffers())
         elif is_dataclass(leaf):
             parts = [getattr(leaf, field.name, None) for field in fields(leaf)]
-            yield from (*tensors_in(parts), *_held_tensors(parts))
+            yield from (*tensors_in(parts), *held_tensors(parts))
 
 
-def address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def duplicate(values: Values) -> Values:
+    """A copy with the same strides and the same sharing of memory."""
+    leaves, structure = tree_flatten(values)
+    copied: dict[int, Any] = {}
 
+    def copy_of(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
+        # Or the reference would see what the call did to them, and agree with it.
+        holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
+        return copy.deepcopy(leaf, copied) if holds_values else leaf
 
-def raw(tensor: Tensor) -> Tensor:
-    """The bytes behind a tensor. A write here suits any strides, and leaves its version as it was."""
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    return tuple(tree_unflatten(map(copy_of, leaves), structure))
 
 
 class Arguments:
-    def __init__(self, make: Callable[[], Any], written: list[int], device: torch.device) -> None:
+    """`written` has the positions of all that a call may change, its scratch too."""
+
+    def __init__(
+        self, make: Callable[[], Any], written: list[int], device: torch.device, values: Values | None = None
+    ) -> None:
         self._make = make
-        self._written = written
         self._device = device
-        self.values = self._draw()
+        self.values = self.draw() if values is None else values
+        if beyond := [
+            position for position in written if not -len(self.values) <= position < len(self.values)
+        ]:
+            raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {len(self.values)}")
+        self.positions = list(dict.fromkeys(position % len(self.values) for position in written))
         for value in self.written(self.values):
             if value is not None and not tensors_in(value):
                 raise TypeError(f"`writes` lists a {type(value).__name__}; only tensors can be checked")
-        self._targets = [raw(tensor) for tensor in tensors_in(self.written(self.values))]
+        self._on_device = [tensor for tensor in tensors_in(self.values) if tensor.device.type == device.type]
+        self._written = tensors_in(self.written(self.values))
+        self._targets = [raw(tensor) for tensor in self._written]
         self._originals = [target.clone() for target in self._targets]
 
     @property
     def nbytes(self) -> int:
         storages = {address(t): t.untyped_storage().nbytes() for t in tensors_in(self.values)}
-        held = (t.nbytes for t in _held_tensors(self.values) if t.layout == torch.strided)
+        held = (t.nbytes for t in held_tensors(self.values) if t.layout == torch.strided)
         return sum(storages.values()) + sum(held)
 
-    def written(self, values: tuple[Any, ...]) -> list[Any]:
-        return [values[position] for position in self._written]
+    def written(self, values: Values) -> list[Any]:
+        return [values[position] for position in self.positions]
+
+    def draw(self) -> Values:
+        values = self._make()
+        return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+    def holding(self, values: Values) -> "Arguments":
+        """A set like this one, for a single call on these very values."""
+        return Arguments(self._make, self.positions, self._device, values)
 
     def refresh(self) -> None:
         """New values in the same memory. Scalars and host tensors stay, since a graph has copied them."""
-        for old, new in zip(tensors_in(self.values), tensors_in(self._draw()), strict=True):
+        self.refill(lambda _: True)
+        self.mark_changed()
+
+    def refill(self, chosen: Callable[[Tensor], bool]) -> None:
+        """As `refresh`, but PyTorch does not learn of it."""
+        for old, new in zip(tensors_in(self.values), tensors_in(self.draw()), strict=True):
             if old.shape != new.shape:
                 raise ValueError(f"the inputs function gave shape {old.shape}, and then {new.shape}")
-            if old.device.type == self._device.type:
+            if old.device.type == self._device.type and chosen(old):
                 raw(old).copy_(raw(new))
         for original, target in zip(self._originals, self._targets, strict=True):
             original.copy_(target)
 
+    def mark_changed(self) -> None:
+        """So that a cache keyed on a tensor's `_version` misses."""
+        increment_version(self._on_device)
+
     def restore(self) -> None:
         """Undoes writes in place, which repeated calls would drive to infinity or zero."""
-        for original, target in zip(self._originals, self._targets, strict=True):
+        for original, target, tensor in zip(self._originals, self._targets, self._written, strict=True):
             target.copy_(original)
+            increment_version(tensor)
 
-    def snapshot(self) -> tuple[Any, ...]:
-        """A copy with the same strides and the same sharing of memory."""
-        leaves, structure = tree_flatten(self.values)
-        copied: dict[int, Any] = {}
+    def snapshot(self) -> Values:
+        return duplicate(self.values)
 
-        def copy_of(leaf: Any) -> Any:
-            if isinstance(leaf, Tensor):
-                return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
-            # Or the reference would see what the call did to them, and agree with it.
-            holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
-            return copy.deepcopy(leaf, copied) if holds_values else leaf
+    def undeclared_write(self, snapshot: Values) -> int | None:
+        """The position of an argument whose memory has changed since the snapshot, where it may not.
 
-        return tuple(tree_unflatten(map(copy_of, leaves), structure))
-
-    def undeclared_write(self, snapshot: tuple[Any, ...]) -> int | None:
-        """The position of an argument that is only to be read, but has changed since the snapshot."""
-        may_change = {target.data_ptr() for target in self._targets}
+        That is a written one's if the change lies beside it, in a part of its storage that no argument has.
+        """
+        declared = list(zip(self._written, tensors_in(self.written(snapshot)), strict=True))
+        blamed = None
         for position, (value, before) in enumerate(zip(self.values, snapshot, strict=True)):
             for tensor, old in zip(tensors_in(value), tensors_in(before), strict=True):
-                if address(tensor) not in may_change and not torch.equal(raw(tensor), raw(old)):
-                    return position
-        return None
+                sharing = [pair for pair in declared if address(pair[0]) == address(tensor)]
+                now = raw(tensor)
+                if any(written.nbytes == len(now) for written, _ in sharing):
+                    continue
+                now = now.clone() if sharing else now
+                for written, as_it_was in sharing:
+                    _view_in(now, written).copy_(bits(as_it_was))
+                if not same_bits(now, raw(old)):
+                    if not same_bits(_view_in(now, tensor), bits(old)):
+                        return position
+                    blamed = position if blamed is None or position in self.positions else blamed
+        return blamed
 
-    def _draw(self) -> tuple[Any, ...]:
-        values = self._make()
-        return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+def _view_in(memory: Tensor, tensor: Tensor) -> Tensor:
+    """The tensor's elements, in a copy of its storage."""
+    like = bits(tensor)
+    return like.new_empty(0).set_(memory.untyped_storage(), like.storage_offset(), like.shape, like.stride())

@@ -3,7 +3,7 @@
 import importlib.util
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 
@@ -11,9 +11,11 @@ import numpy
 import torch
 
 from kernelyard.schema import Case, Mode
-from kernelyard.suites.suite import Function, Impl, Skip, Suite, call_with
+from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
 from kernelyard.worker.arguments import Arguments, tensors_in
-from kernelyard.worker.checking import Checker
+from kernelyard.worker.checks.checker import Checker, own_outputs
+from kernelyard.worker.checks.memory import OutOfBounds, check_memory
+from kernelyard.worker.checks.reference import Reference, Study
 from kernelyard.worker.eager_timers import CallTimer, ProfilerTimer
 from kernelyard.worker.gpu import Gpu
 from kernelyard.worker.graph_timer import GraphTimer
@@ -46,40 +48,87 @@ class Bench:
     seed: int
     timers: dict[tuple[str, Mode], Timer] = field(default_factory=dict)
     _sets: dict[tuple[int, ...], list[Arguments]] = field(default_factory=dict)
+    _studies: dict[tuple[object, ...], Study] = field(default_factory=dict)
 
-    def prepare(self, name: str, modes: list[Mode], capture: bool) -> Prepared:
+    def prepare(self, name: str, modes: list[Mode], capture: bool, time_wrong: bool = False) -> Prepared:
         """Sets up, checks, and readies the timers. `capture` is false once a graph has failed it."""
         impl = self.suite.impls[name]
+        variants = self._set_up(impl)
+        checker, arguments = self._checker(impl, variants[0])
+        _seed(self.seed, self.case, name)
+        # Guard pages end the worker when they find something, so they are for a job that only checks.
+        pages = not modes and self.device.type == "cuda" and not torch.version.hip
+        pages &= not (self.suite.allow_overread or impl.allow_overread)
+
+        def check(function: Function) -> int:
+            check_memory(checker, function, arguments, pages=pages)  # First: stray writes spoil the rest.
+            return checker.check_calls(function, arguments)
+
+        def make_timers(checker: Checker, output_bytes: int) -> Function:
+            if self.gpu and capture:
+                timers = self._graph_timers(self.gpu, variants, checker, arguments, output_bytes)
+            else:
+                timers = self._eager_timers(variants, checker, arguments)
+            self.timers |= {(name, mode): timers[mode] for mode in modes}
+            return timers["call"].function
+
+        wrong = None
+        try:
+            # Any variant may be the fastest on some day, so a job that only checks tries them all.
+            output_bytes = max(map(check, variants[:1] if modes else variants))
+            if modes:
+                if (fastest := make_timers(checker, output_bytes)) is not variants[0]:
+                    check_memory(checker, fastest, arguments, pages=False)
+                checker.check_repeats(fastest, arguments)
+        except RowFailed as failure:
+            if not time_wrong or isinstance(failure, OutOfBounds):
+                raise
+            wrong, first = str(failure), variants[0]
+            # A graph must still hold all of its work, so it is compared with the callable itself.
+            itself = replace(checker, reference=first, check=None, tolerance=MAX_TOLERANCE, study=Study())
+            make_timers(itself, sum(each.nbytes for each in own_outputs(first(*arguments.values), arguments)))
+        return Prepared(
+            cost=self._cost(impl, arguments),
+            differs=impl.differs,
+            cache_bytes=self.gpu.cache_bytes if self.gpu else 0,
+            warnings=[*checker.study.warnings, *checker.warnings],
+            wrong=wrong,
+        )
+
+    def _set_up(self, impl: Impl) -> list[Function]:
         if impl.requires and importlib.util.find_spec(impl.requires.partition(".")[0]) is None:
             raise Skip(f"{impl.requires} is not installed")
         _seed(self.seed, self.case)
         made = call_with(impl.setup, self.case, self.device)
         variants = made if isinstance(made, list) else [made]
         if not variants or not all(map(callable, variants)):
-            raise TypeError(f"the set-up of {name} returns {made!r:.80}, not a callable or a list of them")
-        reference = impl.reference or self.suite.default_reference
-        assert reference
-        tolerance = self.suite.tolerance if impl.tolerance is None else impl.tolerance
-        checker = Checker(reference, tolerance, self.device, self.seed)
-        [arguments] = self._arguments(checker, 1)
-        _seed(self.seed, self.case, name)
-        # Any variant may be the fastest on some day, so a job that only checks tries them all.
-        output_bytes = max(checker.check_calls(f, arguments) for f in (variants[:1] if modes else variants))
-        if self.gpu and capture:
-            timers = self._graph_timers(self.gpu, variants, checker, output_bytes)
-        else:
-            timers = self._eager_timers(variants, checker) if modes else {}
-        self.timers |= {(name, mode): timers[mode] for mode in modes}
-        return Prepared(
-            cost=self._cost(impl, arguments),
-            differs=impl.differs,
-            cache_bytes=self.gpu.cache_bytes if self.gpu else 0,
-        )
+            raise TypeError(
+                f"the set-up of {impl.name} returns {made!r:.80}, not a callable or a list of them"
+            )
+        return variants
+
+    def _checker(self, impl: Impl, function: Function) -> tuple[Checker, Arguments]:
+        suite = self.suite
+        reference, check = impl.reference or suite.default_reference, impl.check or suite.default_check
+        scratch = suite.scratch_positions(impl, reference, function)
+        [arguments] = self._arguments([*suite.written_positions(reference, function), *scratch], 1)
+        names = (argument_names(reference) if reference else []) or argument_names(function)
+        tolerance = suite.tolerance if impl.tolerance is None else impl.tolerance
+        checker = Checker(reference, tolerance, self.device, self.seed, check, self.case, names, scratch)
+        if not reference:
+            return checker, arguments
+        writes = checker.writes(arguments)
+        key = (id(reference), tuple(writes), repr(tolerance))
+        if key not in self._studies:
+            _seed(self.seed, self.case, "study")
+            labels = [checker.name(position) for position in range(len(arguments.values))]
+            self._studies[key] = Reference(reference, writes).study(arguments, labels, tolerance)
+        study = replace(self._studies[key], warnings=[]) if check else self._studies[key]
+        return replace(checker, study=study), arguments
 
     def _graph_timers(
-        self, gpu: Gpu, variants: list[Function], checker: Checker, output_bytes: int
+        self, gpu: Gpu, variants: list[Function], checker: Checker, arguments: Arguments, output_bytes: int
     ) -> dict[Mode, Timer]:
-        [arguments] = self._arguments(checker, 1)
         for variant in variants:
             gpu.warm_up(partial(variant, *arguments.values))
         # Capture can miss work in silence, such as a side stream's. The plain calls were right.
@@ -94,7 +143,9 @@ class Bench:
 
         by_size = max(MIN_CALLS, min(MAX_CALLS, INPUT_BYTES // max(1, arguments.nbytes)))
         by_memory = MEMORY_SHARE * gpu.total_bytes / max(1, arguments.nbytes + output_bytes)
-        sets = self._arguments(checker, max(1, int(min(by_size, by_memory, MAX_GRAPH_US / call_us))))
+        sets = self._arguments(
+            arguments.positions, max(1, int(min(by_size, by_memory, MAX_GRAPH_US / call_us)))
+        )
         timer = partial(GraphTimer, gpu, checker=checker, call_us=call_us, output_bytes=output_bytes)
         function = _fastest(variants, lambda variant: timer(variant, sets, cold=True))
         return {
@@ -103,23 +154,25 @@ class Bench:
             "call": CallTimer(function, arguments, checker, "events"),
         }
 
-    def _eager_timers(self, variants: list[Function], checker: Checker) -> dict[Mode, Timer]:
-        [arguments] = self._arguments(checker, 1)
+    def _eager_timers(
+        self, variants: list[Function], checker: Checker, arguments: Arguments
+    ) -> dict[Mode, Timer]:
         function = _fastest(variants, lambda variant: CallTimer(variant, arguments, checker, "wall"))
         timers: dict[Mode, Timer] = {"call": CallTimer(function, arguments, checker, "wall")}
         if self.gpu:
             # Beside very large arguments the cache is nothing, and a second set might not fit.
-            forerunner = self._arguments(checker, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
+            forerunner = (
+                self._arguments(arguments.positions, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
+            )
             timers["cold"] = ProfilerTimer(
                 function, arguments, checker, self.gpu, cold=True, forerunner=forerunner
             )
             timers["hot"] = ProfilerTimer(function, arguments, checker, self.gpu, cold=False)
         return timers
 
-    def _arguments(self, checker: Checker, count: int) -> list[Arguments]:
+    def _arguments(self, written: list[int], count: int) -> list[Arguments]:
         """Made once for the case, and shared by its implementations."""
         assert self.suite.make_inputs
-        written = self.suite.written_positions(checker.reference)
         make = partial(call_with, self.suite.make_inputs, self.case, self.device)
         sets = self._sets.setdefault(tuple(written), [])
         sets += [Arguments(make, written, self.device) for _ in range(count - len(sets))]
@@ -141,9 +194,9 @@ def _fastest(variants: list[Function], make_timer: Callable[[Function], Timer]) 
 
 
 def _seed(*parts: object) -> None:
-    """The job's seed repeats a row's first check, whichever other cases and columns run.
+    """The job's seed repeats a row's first check, whichever other cases and implementations run.
 
-    Each column is checked on other values, so that none can find another's results in freed memory.
+    Each implementation is checked on other values, so that none can find another's results in freed memory.
     """
     random.seed(repr(parts))
     numpy.random.seed(random.getrandbits(32))

@@ -1,13 +1,9 @@
 """Loads a job's suite, and builds what it needs, in a worker that sees no GPU."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
 from typing import Any
-
-import filelock
 
 from kernelyard import builder
 from kernelyard.builder.compiler import first_error
@@ -24,7 +20,7 @@ class ImportFailed(JobStopped):
 
 
 def load(name: str) -> Suite:
-    with compiling(), _torch_extensions():
+    with compiling():
         try:
             suite = load_suite(name)
             suite.info()
@@ -68,18 +64,3 @@ def compiling() -> Iterator[None]:
         yield
     except builder.BuildError as error:
         raise JobStopped(ErrorKind.BUILD, str(error)) from error
-
-
-@contextmanager
-def _torch_extensions() -> Iterator[None]:
-    """Clears the locks that a killed `torch.utils.cpp_extension.load` leaves, which hang the next one."""
-    if not (directory := os.environ.get("KERNELYARD_TORCH_EXTENSIONS")):
-        yield
-        return
-    os.environ["TORCH_EXTENSIONS_DIR"] = directory
-    Path(directory).mkdir(parents=True, exist_ok=True)
-    Path(directory).touch()
-    with filelock.FileLock(Path(directory, "in-use")):
-        for stale in Path(directory).glob("*/lock"):
-            stale.unlink()
-        yield

@@ -12,7 +12,7 @@ import torch
 
 from kernelyard.suites.suite import Function
 from kernelyard.worker.arguments import Arguments
-from kernelyard.worker.checking import Checker
+from kernelyard.worker.checks.checker import Checker
 from kernelyard.worker.gpu import Gpu, synchronize, time_spans
 from kernelyard.worker.protocol import RowFailed, Turn
 

@@ -8,7 +8,8 @@ import torch
 
 from kernelyard.suites.suite import Function
 from kernelyard.worker.arguments import Arguments
-from kernelyard.worker.checking import Checker, any_unwritten, own_outputs, poison
+from kernelyard.worker.checks.checker import Checker, own_outputs
+from kernelyard.worker.checks.tensors import any_unwritten, poison
 from kernelyard.worker.gpu import Gpu, allocate, time_spans
 from kernelyard.worker.protocol import Turn
 
@@ -34,7 +35,7 @@ class GraphTimer:
         output_bytes: int,
     ) -> None:
         self._gpu = gpu
-        self._function = function
+        self.function = function
         self._sets = sets
         self._distinct = list(dict.fromkeys(sets))
         self._checker = checker
@@ -70,6 +71,8 @@ class GraphTimer:
         everything = [output for of_call in outputs for output in of_call]
         poison(everything)
         checks = []
+        for arguments in self._distinct:
+            arguments.restore()
         for arguments, result in (calls[index] for index in chosen):
             arguments.refresh()
             checks.append((result, arguments, arguments.snapshot()))
@@ -95,14 +98,21 @@ class GraphTimer:
         def calls() -> list[tuple[Arguments, Any]]:
             _held = allocate(displacement)
             if self._cold:
-                return [(arguments, self._function(*arguments.values)) for arguments in order]
+                return [(arguments, self.function(*arguments.values)) for arguments in order]
             for arguments in order[1:]:
-                self._function(*arguments.values)  # Dropped at once, so that the next call reuses its memory.
-            return [(order[0], self._function(*order[0].values))]
+                self.function(*arguments.values)  # Dropped at once, so that the next call reuses its memory.
+            return [(order[0], self.function(*order[0].values))]
 
         self._gpu.results = []
+        # What a call caches by its arguments' versions must be made inside the graph, and not used outside.
+        self._mark_changed()
         self._graph, self._gpu.results = self._gpu.capture(calls)
+        self._mark_changed()
         return self._graph.replay
+
+    def _mark_changed(self) -> None:
+        for arguments in self._distinct:
+            arguments.mark_changed()
 
     def _reset(self) -> None:
         for arguments in self._distinct:

@@ -1,7 +1,8 @@
 """What a job and its worker say to each other: JSON over a socket of their own, out of reach of `print`.
 
 The job sends {"op": NAME, "args": {...}}. The worker answers with any number of {"event": ...}, and then one
-of {"result": ...}, {"row": [status, detail]}, {"uncapturable": reason} and {"stopped": [kind, message]}.
+of {"result": ...}, {"row": [status, detail, fatal]}, {"uncapturable": reason} and
+{"stopped": [kind, message]}.
 """
 
 from multiprocessing.connection import Connection
@@ -16,11 +17,14 @@ MAX_MESSAGE_BYTES = 16 << 20
 
 
 class RowFailed(Exception):
-    """One implementation fails, or is skipped, in one case. The worker can go on."""
+    """One implementation fails, or is skipped, in one case. Unless that is `fatal`, the worker can go on."""
 
-    def __init__(self, status: Literal["wrong", "raised", "skipped"], detail: str) -> None:
+    def __init__(
+        self, status: Literal["wrong", "raised", "skipped"], detail: str, fatal: bool = False
+    ) -> None:
         super().__init__(detail)
         self.status = status
+        self.fatal = fatal
 
 
 class Uncapturable(Exception):
@@ -38,6 +42,9 @@ class Prepared(Model):
     cost: Cost
     differs: str | None
     cache_bytes: int
+    warnings: list[str]
+    wrong: str | None
+    """Why it is wrong, where it is to be timed all the same."""
 
 
 class Turn(Model):

@@ -41,7 +41,7 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"result": getattr(session, request["op"])(**request["args"])}
     except RowFailed as failure:
-        return {"row": [failure.status, str(failure)]}
+        return {"row": [failure.status, str(failure), failure.fatal]}
     except Uncapturable as reason:
         return {"uncapturable": str(reason)}
     except JobStopped as stop:

@@ -16,7 +16,7 @@ from kernelyard.suites.suite import Skip, Suite
 from kernelyard.worker import building
 from kernelyard.worker.bench import Bench
 from kernelyard.worker.blame import describe
-from kernelyard.worker.checking import ReferenceFailed
+from kernelyard.worker.checks.reference import SuiteFailed
 from kernelyard.worker.gpu import Gpu, open_gpu, synchronize
 from kernelyard.worker.protocol import Prepared, RowFailed, Turn, Uncapturable
 
@@ -71,9 +71,9 @@ class Session:
         if self._gpu:
             self._gpu.make_room()
 
-    def prepare(self, impl: str, modes: list[Mode], capture: bool) -> Prepared:
+    def prepare(self, impl: str, modes: list[Mode], capture: bool, time_wrong: bool) -> Prepared:
         with self._row():
-            return self._bench.prepare(impl, modes, capture)
+            return self._bench.prepare(impl, modes, capture, time_wrong)
 
     def sample(self, impl: str, mode: Mode) -> Turn:
         with self._row():
@@ -96,14 +96,15 @@ class Session:
         except Skip as reason:
             raise RowFailed("skipped", str(reason)) from reason
         except (Exception, SystemExit) as error:
-            cause = error.__cause__ if isinstance(error, ReferenceFailed) and error.__cause__ else error
-            detail = describe(cause) if cause is error else f"in the reference: {describe(cause)}"
-            self._require_context()
+            cause = error.__cause__ if isinstance(error, SuiteFailed) else None
+            place = f"{error}: " if cause else ""
+            detail = place + describe(cause or error)
+            self._require_context(place)
             raise RowFailed("raised", detail) from None
 
-    def _require_context(self) -> None:
+    def _require_context(self, place: str) -> None:
         if self._device.type != "cpu":
             try:
                 synchronize()
             except RuntimeError as error:
-                raise JobStopped(ErrorKind.CRASH, str(error).partition("\n")[0]) from error
+                raise JobStopped(ErrorKind.CRASH, place + str(error).partition("\n")[0]) from error

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelyard.worker.compare import mismatch
+from kernelyard.worker.checks.compare import mismatch
 from kernelyard.worker.eager_timers import busy_time
 from kernelyard.worker.gpu import is_same_uuid
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kernelyard.worker.arguments import Arguments
-from kernelyard.worker.checking import Checker
+from kernelyard.worker.checks.checker import Checker
 from kernelyard.worker.protocol import RowFailed
 
 CPU = torch.device("cpu")

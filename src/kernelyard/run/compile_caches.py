@@ -1,0 +1,46 @@
+"""Folders for the compile caches that go by a name, as `cpp_extension.load("myext")` does.
+
+Two sources would overwrite each other's binaries there, and a killed compile leaves a lock file that hangs
+the next. So a folder serves one source, and one job at a time.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+@contextmanager
+def private_cache(cache_dir: Path, key: str) -> Iterator[Path]:
+    """The first of the key's folders that no job holds. The kernel frees its lock however the holder dies."""
+    for number in itertools.count():
+        folder = cache_dir / "torch-extensions" / f"{key}-{number}"
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(f"{folder}.lock").acquire(timeout=0)
+        except Timeout:
+            continue
+        with held:
+            folder.mkdir(exist_ok=True)
+            folder.touch()  # Pruning goes by last use.
+            yield folder
+        return
+
+
+def cache_variables(folder: Path) -> dict[str, str]:
+    return {
+        "TORCH_EXTENSIONS_DIR": str(folder),
+        # Its keys have a custom operator's name, but not its code.
+        "TORCHINDUCTOR_CACHE_DIR": str(folder / ".inductor"),
+        "CUPY_CACHE_DIR": str(folder / ".cupy"),
+        "TVM_FFI_CACHE_DIR": str(folder / ".tvm-ffi"),
+    }
+
+
+def clear_stale_locks(folder: Path) -> None:
+    """Only while none of the holder's workers runs."""
+    for lock in folder.glob("*/lock"):
+        if not lock.parent.is_symlink():  # A job may have planted one, to reach outside.
+            lock.unlink()

@@ -1,0 +1,77 @@
+"""A call's outputs: its results and the arguments that it writes, each with its name and its tolerance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from kernelyard.suites.suite import Tolerance
+from kernelyard.worker.arguments import Values, tensors_in
+from kernelyard.worker.checks.compare import mismatch
+
+
+@dataclass(frozen=True)
+class Output:
+    label: str
+    keys: tuple[str | int, ...]
+    """What a tolerance may call it."""
+    tensor: Tensor
+
+
+def results_of(returned: Any) -> list[Output]:
+    keyed = returned.items() if isinstance(returned, dict) else [(None, returned)]
+    leaves = [(key, leaf) for key, part in keyed for leaf in tree_leaves(part) if leaf is not None]
+    return [
+        Output(
+            f"result {index}" if key is None else f"result {index} (`{key}`)",
+            (index,) if key is None else (index, key),
+            leaf if isinstance(leaf, Tensor) else torch.as_tensor(leaf),
+        )
+        for index, (key, leaf) in enumerate(leaves)
+    ]
+
+
+def written_of(values: Values, writes: Mapping[int, str | int]) -> list[Output]:
+    """`writes` gives each written position's name, or its number where it has none."""
+    tensors = [(name, tensor) for position, name in writes.items() for tensor in tensors_in(values[position])]
+    return [
+        Output(f"written argument {index} (`{name}`)", (name,), tensor)
+        if isinstance(name, str)
+        else Output(f"written argument {index}", (), tensor)
+        for index, (name, tensor) in enumerate(tensors)
+    ]
+
+
+def tolerances_for(outputs: list[Output], tolerance: Tolerance | None) -> list[float | None]:
+    if not isinstance(tolerance, Mapping | Sequence):
+        return [tolerance] * len(outputs)
+    given: Mapping[Any, float | None] = (
+        tolerance if isinstance(tolerance, Mapping) else dict(enumerate(tolerance))
+    )
+    known = dict.fromkeys(key for output in outputs for key in output.keys)
+    for key in given.keys() - known.keys():
+        raise ValueError(
+            f"there is a tolerance for {key!r}, but the outputs are {', '.join(map(repr, known))}"
+        )
+    return [next((given[key] for key in output.keys if key in given), None) for output in outputs]
+
+
+def structure_mismatch(got: Any, want: Any) -> str | None:
+    if isinstance(got, dict) and isinstance(want, dict) and list(got) != list(want):
+        return f"it returns the keys {list(got)}, and the reference {list(want)}"
+    ours, theirs = len(results_of(got)), len(results_of(want))
+    return None if ours == theirs else f"it returns {ours} results, and the reference {theirs}"
+
+
+def results_mismatch(got: Any, want: Any, tolerance: Tolerance | None) -> str | None:
+    if problem := structure_mismatch(got, want):
+        return problem
+    if not (wanted := results_of(want)):
+        return "there is no tensor or number to compare"
+    for ours, theirs, allowed in zip(results_of(got), wanted, tolerances_for(wanted, tolerance), strict=True):
+        if problem := mismatch(ours.tensor, theirs.tensor, allowed):
+            return f"{theirs.label}: {problem}" if len(wanted) > 1 else problem
+    return None
