@@ -1,0 +1,169 @@
+"""A job, with the device that it ran on and its results."""
+
+import uuid
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import Field
+
+from kernelyard.schema.requests import Case, Kind, Mode, Model, Request, Timer
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    BUILDING = "building"
+    RUNNING = "running"
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (State.QUEUED, State.BUILDING, State.RUNNING)
+
+
+class ErrorKind(StrEnum):
+    SOURCE = "source"
+    BUILD = "build"
+    SUITE = "suite"
+    BASELINE = "baseline"
+    CRASH = "crash"
+    MEMORY = "memory"
+    LOG = "log"
+    TIMEOUT = "timeout"
+    CHECK = "check"
+    REGRESSION = "regression"
+    EMPTY = "empty"
+    BUSY = "busy"
+    DEVICE = "device"
+    SERVICE = "service"
+
+    @property
+    def state(self) -> State:
+        """`failed` where the submitted code is at fault, `error` where a retry makes sense."""
+        return State.ERROR if self in (ErrorKind.BUSY, ErrorKind.DEVICE, ErrorKind.SERVICE) else State.FAILED
+
+
+class Error(Model):
+    kind: ErrorKind | str = Field(union_mode="left_to_right")
+    """A later version may add kinds. The job's `state` says who is at fault."""
+    message: str
+
+
+class Device(Model):
+    uuid: str
+    name: str
+    vendor: str
+    """cuda, rocm or cpu. A later version may add more."""
+    arch: str
+    index: int = 0
+    """As the vendor's management tool numbers it."""
+    driver: str | None = None
+    memory_mib: int | None = None
+    cache_mib: int | None = None
+    """The last-level cache, where it is larger than the L2 that PyTorch reports."""
+    theoretical_gbps: float | None = None
+    """Memory clock times bus width."""
+    render_node: str | None = None
+    """An AMD GPU's file under /dev/dri."""
+    peaks: dict[str, float] = {}
+    """Measured once: memory in `gbps`, `launch_us`, and matrix TFLOP/s for `fp16`, `bf16` and `fp8`."""
+
+
+class DeviceStatus(Device):
+    idle: bool
+    reason: str
+    """Why it is, or is not, idle."""
+    node: str | None = None
+    """In a service's reply: the machine that has it."""
+
+
+class Change(Model):
+    ratio: float
+    """The time over the baseline's: above 1 is slower."""
+    low: float
+    high: float
+    verdict: Literal["slower", "faster", "same", "unsure"]
+    baseline_us: float
+    regression: bool = False
+    """Whether this fails the job: slower by more than `max_slowdown`, allowing for the number of rows."""
+
+
+class Timing(Model):
+    median_us: float
+    low_us: float
+    """With `high_us`, the 95% interval."""
+    high_us: float
+    samples: int
+    timer: Timer
+    gbps: float | None = None
+    tflops: float | None = None
+    peak_share: float | None = None
+    """Of the device's measured peak: memory's or the matrix units', whichever is nearer."""
+    change: Change | None = None
+
+
+class Row(Model):
+    params: Case
+    impl: str
+    status: Literal["ok", "wrong", "raised", "skipped"]
+    detail: str | None = None
+    """Why the row is not `ok`."""
+    timings: dict[Mode, Timing] = {}
+    differs: str | None = None
+    """How this column's work differs from the others', such as "bf16 out"."""
+    warnings: list[str] = []
+    versus: Literal["new", "lost"] | None = None
+    """With a baseline: the row works only in the candidate, or only in the baseline."""
+
+    @property
+    def works(self) -> bool:
+        """Whether its timings may be ranked and kept."""
+        return self.status == "ok" and self.versus != "lost"
+
+
+class TestResult(Model):
+    __test__ = False  # Not a test class, whatever pytest makes of the name.
+
+    id: str
+    outcome: Literal["passed", "failed", "error", "skipped"]
+    duration_s: float
+    message: str | None = None
+
+
+class Progress(Model):
+    done: int
+    total: int
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Job(Model):
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])
+    kind: Kind
+    state: State = State.QUEUED
+    request: Request
+    """As it was accepted. Replies leave out inline files' text and a URL's credentials."""
+    waiting: str | None = None
+    """Why a queued job has not started."""
+    place: int | None = None
+    """Its place among the jobs that wait for the same devices: 1 is next."""
+    attempts: int = 0
+    """How many times a service has started it."""
+    progress: Progress | None = None
+    """Cases finished."""
+    error: Error | None = None
+    warnings: list[str] = []
+    """What a reader of the figures must know. Every report shows these."""
+    device: Device | None = None
+    environment: dict[str, Any] = {}
+    """Driver, toolkit, torch, triton, image, clocks, source digest and seed."""
+    rows: list[Row] = []
+    tests: list[TestResult] = []
+    created_at: datetime = Field(default_factory=now)
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
