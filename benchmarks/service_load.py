@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from kernelyard_service.database import Database, jobs, labels
+from kernelyard_service.storage.database import Database, jobs, labels
 from tests.serving import Server, suite_request
 
 SUBMITTERS = 4

@@ -48,7 +48,7 @@ def proxy(server, failures, edit=bytes):
 
 
 def test_the_client_and_the_token_need_no_node_package():
-    code = "import sys, kernelyard.client, kernelyard_service.token; print(*sys.modules)"
+    code = "import sys, kernelyard.client, kernelyard_service.access.token; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "numpy", "fastapi", "sqlalchemy", "psutil", "filelock"} & set(loaded)
 

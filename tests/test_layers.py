@@ -8,7 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1] / "src/kernelyard"
 # Each may import only those before it.
 LAYERS = """
-schema errors settings sources report client gpus builder kernels ops suites worker run kernelyard_service cli
+moved schema errors settings sources report client gpus builder kernels ops suites worker run
+kernelyard_service cli
 """
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import kernelyard.moved  # noqa: F401
+
 
 def serve(host: str, port: int, runner: str | None = None, **settings: Any) -> None:
     """Serves until SIGTERM or SIGINT. Arguments that are not None replace the settings of the same name."""

@@ -14,15 +14,15 @@ from filelock import FileLock, Timeout
 
 from kernelyard.errors import Refused
 from kernelyard_service import pages
+from kernelyard_service.access.token import load_token
 from kernelyard_service.api import create_app
-from kernelyard_service.database import Database
 from kernelyard_service.errors import Unable
-from kernelyard_service.logs import start_logging
-from kernelyard_service.nodes import Fleet, LocalNode
-from kernelyard_service.pruning import regularly
+from kernelyard_service.scheduling.nodes import Fleet, LocalNode
 from kernelyard_service.service import Service
 from kernelyard_service.settings import ServiceSettings
-from kernelyard_service.token import load_token
+from kernelyard_service.storage.database import Database
+from kernelyard_service.storage.logs import start_logging
+from kernelyard_service.storage.pruning import regularly
 
 
 def run(host: str, port: int, settings: ServiceSettings) -> None:

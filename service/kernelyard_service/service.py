@@ -12,18 +12,18 @@ from kernelyard.errors import Refused
 from kernelyard.run import validate
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
-from kernelyard_service.board import Flight
-from kernelyard_service.database import Database
-from kernelyard_service.endings import Endings
 from kernelyard_service.errors import QueueFull, Unable
-from kernelyard_service.history import Histories
-from kernelyard_service.metrics import Metrics
-from kernelyard_service.nodes import Fleet
-from kernelyard_service.pruning import disk_shortage, prune_cache, prune_state
-from kernelyard_service.queue import uploads_of
-from kernelyard_service.scheduler import Scheduler
+from kernelyard_service.scheduling.endings import Endings
+from kernelyard_service.scheduling.metrics import Metrics
+from kernelyard_service.scheduling.nodes import Fleet
+from kernelyard_service.scheduling.placement import ActiveJob
+from kernelyard_service.scheduling.queue import uploads_of
+from kernelyard_service.scheduling.scheduler import Scheduler
 from kernelyard_service.settings import ServiceSettings
-from kernelyard_service.store import Filter, Store
+from kernelyard_service.storage.database import Database
+from kernelyard_service.storage.history import Histories
+from kernelyard_service.storage.pruning import disk_shortage, prune_cache, prune_state
+from kernelyard_service.storage.store import Filter, Store
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ class Service:
         if key and (earlier := self.store.earlier(job, key)):
             return self.job(earlier.id)
         self.check_open()
-        board = self.scheduler.board
-        if len(board.queue) + len(board.flights) >= self.settings.max_queued:
+        placement = self.scheduler.placement
+        if len(placement.queue) + len(placement.active_jobs) >= self.settings.max_queued:
             raise QueueFull(f"the queue is at its limit of {self.settings.max_queued} jobs")
         if not (devices := self.fleet.devices()):
             raise Unable("no node has joined yet")
@@ -63,7 +63,7 @@ class Service:
 
     def jobs(self, where: Filter, limit: int) -> list[Job]:
         """Without their rows and tests."""
-        states = {job_id: flight.state for job_id, flight in self._flights().items()}
+        states = {job_id: active.state for job_id, active in self._active_jobs().items()}
         if where.state == State.QUEUED:
             where = replace(where, without=[i for i, state in states.items() if state != State.QUEUED])
         elif where.state and not where.state.ended:
@@ -75,10 +75,12 @@ class Service:
     def upcoming(self, limit: int) -> list[Job]:
         """The unfinished jobs: those under way, then the first `limit` of the queue."""
         with self.scheduler.lock:
-            board = self.scheduler.board
-            flights = sorted(board.flights.values(), key=lambda f: (f.state != State.RUNNING, f.ticket.rank))
-            waiting = heapq.nsmallest(limit, board.queue, key=lambda ticket: ticket.rank)
-        ids = [ticket.id for ticket in (*(flight.ticket for flight in flights), *waiting)]
+            placement = self.scheduler.placement
+            active_jobs = sorted(
+                placement.active_jobs.values(), key=lambda f: (f.state != State.RUNNING, f.ticket.rank)
+            )
+            waiting = heapq.nsmallest(limit, placement.queue, key=lambda ticket: ticket.rank)
+        ids = [ticket.id for ticket in (*(active.ticket for active in active_jobs), *waiting)]
         return sorted(self.jobs(Filter(only=ids), len(ids)), key=lambda job: ids.index(job.id))
 
     def cancel(self, job_id: str) -> Job:
@@ -88,9 +90,9 @@ class Service:
 
     def unfinished(self) -> dict[State, int]:
         with self.scheduler.lock:
-            states = [flight.state for flight in self.scheduler.board.flights.values()]
+            states = [active.state for active in self.scheduler.placement.active_jobs.values()]
             counts = {state: states.count(state) for state in State if not state.ended}
-            counts[State.QUEUED] += len(self.scheduler.board.queue)
+            counts[State.QUEUED] += len(self.scheduler.placement.queue)
         return counts
 
     def check_open(self) -> None:
@@ -108,8 +110,8 @@ class Service:
 
     def prune(self) -> None:
         with self.scheduler.lock:
-            unfinished = self.scheduler.board.tickets()
-        ages = [time.monotonic() - flight.ticket.since for flight in self._flights().values()]
+            unfinished = self.scheduler.placement.tickets()
+        ages = [time.monotonic() - active.ticket.since for active in self._active_jobs().values()]
         prune_state(self.settings, unfinished)
         prune_cache(self.settings, max(ages, default=0))
 
@@ -120,29 +122,31 @@ class Service:
             raise Refused(f"there is no upload {upload}: send the archive to POST /sources first") from None
 
     def _ended(self, job: Job) -> None:
-        flight = self._flights().get(job.id)
-        self.metrics.count(job, flight.running_at if flight else None)
+        active = self._active_jobs().get(job.id)
+        self.metrics.count(job, active.running_at if active else None)
         self.endings.announce(job.id)
 
-    def _flights(self) -> dict[str, Flight]:
+    def _active_jobs(self) -> dict[str, ActiveJob]:
         with self.scheduler.lock:
-            return dict(self.scheduler.board.flights)
+            return dict(self.scheduler.placement.active_jobs)
 
     def _as_now(self, read: Callable[[], list[Job]]) -> list[Job]:
         """Adds what only memory holds of unfinished jobs: their progress, or their place and reason."""
-        flights = self._flights()  # Before the store is read, so a job that ends between never looks queued.
+        active_jobs = (
+            self._active_jobs()
+        )  # Before the store is read, so a job that ends between never looks queued.
         stored = read()
-        board = self.scheduler.board
-        rivals, reason = cache(board.rivals), cache(board.reason)
+        placement = self.scheduler.placement
+        rivals, reason = cache(placement.rivals), cache(placement.reason)
 
         def current(job: Job) -> Job:
-            flight = board.flights.get(job.id) or flights.get(job.id)
-            ticket = flight.ticket if flight else board.queue.get(job.id)
-            if flight and flight.snapshot:
-                job = flight.snapshot.model_copy(update={"request": job.request})
+            active = placement.active_jobs.get(job.id) or active_jobs.get(job.id)
+            ticket = active.ticket if active else placement.queue.get(job.id)
+            if active and active.snapshot:
+                job = active.snapshot.model_copy(update={"request": job.request})
             if ticket and job.state == State.QUEUED:
-                job.place = board.place(ticket, rivals(ticket.selector))
-                if not flight:
+                job.place = placement.place(ticket, rivals(ticket.selector))
+                if not active:
                     job.waiting = reason(ticket.selector)
             return job
 

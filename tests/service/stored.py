@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from kernelyard.schema import Change, Device, Job, Row, Timing
-from kernelyard_service.database import Database
-from kernelyard_service.store import Store
+from kernelyard_service.storage.database import Database
+from kernelyard_service.storage.store import Store
 
 MARKUP = """<img src=x onerror="document.title='run'"></pre></textarea>$\\frac{$&amp;"""
 

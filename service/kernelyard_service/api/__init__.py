@@ -4,8 +4,8 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
+from kernelyard_service.access.http import require_token
 from kernelyard_service.api import history, jobs, logs, problems, sources, status
-from kernelyard_service.api.access import require_token
 from kernelyard_service.service import Service
 
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 from kernelyard.report import MEDIA_TYPES
 from kernelyard.report.history import render_history
 from kernelyard.schema import History
-from kernelyard_service.api.access import TheService
-from kernelyard_service.history import Selection
+from kernelyard_service.access.http import TheService
+from kernelyard_service.storage.history import Selection
 
 router = APIRouter(tags=["history"])
 

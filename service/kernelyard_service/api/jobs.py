@@ -10,12 +10,12 @@ from pydantic import Field, TypeAdapter
 
 from kernelyard.report import MEDIA_TYPES, render
 from kernelyard.schema import Format, Input, Job, Kind, Mode, State
-from kernelyard_service.api.access import TheService
+from kernelyard_service.access.http import TheService
 from kernelyard_service.api.bodies import chunks, parse_request
 from kernelyard_service.pairs import Pairs, split
 from kernelyard_service.service import Service
 from kernelyard_service.settings import MIB
-from kernelyard_service.store import Filter
+from kernelyard_service.storage.store import Filter
 
 router = APIRouter(tags=["jobs"])
 

@@ -11,9 +11,9 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from kernelyard.schema import Input
-from kernelyard_service.api.access import TheService
-from kernelyard_service.logs import read_log
+from kernelyard_service.access.http import TheService
 from kernelyard_service.service import Service
+from kernelyard_service.storage.logs import read_log
 
 router = APIRouter(tags=["jobs"])
 

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from kernelyard.sources import MAX_UPLOAD_BYTES, check_archive, upload_path
-from kernelyard_service.api.access import TheService
+from kernelyard_service.access.http import TheService
 from kernelyard_service.api.bodies import chunks
 
 router = APIRouter(tags=["sources"])

@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from kernelyard.schema import DeviceStatus, SuiteInfo
 from kernelyard.suites.catalog import BUILT_IN
-from kernelyard_service.api.access import TheService
+from kernelyard_service.access.http import TheService
 
 router = APIRouter(tags=["status"])
 public = APIRouter(tags=["status"])

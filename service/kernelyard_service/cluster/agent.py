@@ -21,9 +21,9 @@ from kernelyard.run import Node
 from kernelyard.schema import Job
 from kernelyard.sources import upload_path
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
-from kernelyard_service.logs import read_log, start_logging
-from kernelyard_service.pruning import prune_cache, regularly
 from kernelyard_service.settings import ServiceSettings
+from kernelyard_service.storage.logs import read_log, start_logging
+from kernelyard_service.storage.pruning import prune_cache, regularly
 
 logger = logging.getLogger(__name__)
 

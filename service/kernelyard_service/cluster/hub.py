@@ -20,7 +20,7 @@ from kernelyard.errors import Refused
 from kernelyard.schema import Device
 from kernelyard_service.cluster.remote import RemoteNode
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
-from kernelyard_service.nodes import Fleet, NodeLost
+from kernelyard_service.scheduling.nodes import Fleet, NodeLost
 from kernelyard_service.settings import ServiceSettings
 
 T = TypeVar("T")

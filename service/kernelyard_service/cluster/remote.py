@@ -9,8 +9,8 @@ from typing import Any
 
 from kernelyard.schema import Device, DeviceStatus, Job
 from kernelyard.sources import upload_path
-from kernelyard_service.nodes import NodeLost
-from kernelyard_service.queue import uploads_of
+from kernelyard_service.scheduling.nodes import NodeLost
+from kernelyard_service.scheduling.queue import uploads_of
 from kernelyard_service.settings import MIB
 
 Call = Callable[..., Any]

@@ -7,10 +7,10 @@ from pydantic import field_validator
 
 from kernelyard.report.history import tables, title
 from kernelyard.schema import MODES
-from kernelyard_service.api.access import TheService
-from kernelyard_service.history import Selection
+from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
 from kernelyard_service.pairs import filled
+from kernelyard_service.storage.history import Selection
 
 router = page_router()
 

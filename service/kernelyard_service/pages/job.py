@@ -10,7 +10,7 @@ from kernelyard.report import render, sections
 from kernelyard.report.tables import Tables
 from kernelyard.report.wording import figure, headline, row_name
 from kernelyard.schema import Job, Mode
-from kernelyard_service.api.access import TheService
+from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
 
 router = page_router()

@@ -6,10 +6,10 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel, field_validator
 
 from kernelyard.schema import State
-from kernelyard_service.api.access import TheService
+from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
 from kernelyard_service.pairs import Pairs, filled, split
-from kernelyard_service.store import Filter
+from kernelyard_service.storage.store import Filter
 
 router = page_router()
 

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelyard.report.wording import case_pairs, cause, printable, subject
-from kernelyard_service.api.access import require_token
+from kernelyard_service.access.http import require_token
 from kernelyard_service.api.problems import STATUSES, describe
 
 POLICY = "default-src 'self'; base-uri 'self'; form-action 'self'; frame-ancestors 'none'"

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from kernelyard_service.api.access import give_cookie, is_token, take_cookie
+from kernelyard_service.access.http import give_cookie, is_token, take_cookie
 from kernelyard_service.api.bodies import chunks
 from kernelyard_service.pages.rendering import sign_in_form
 from kernelyard_service.settings import MIB

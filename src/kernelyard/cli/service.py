@@ -57,7 +57,7 @@ def certificate(file: Path) -> None:
 
 def token() -> None:
     """Print this machine's service token, making it if need be."""
-    from kernelyard_service.token import load_token
+    from kernelyard_service.access.token import load_token
 
     print(load_token(Settings()))
 

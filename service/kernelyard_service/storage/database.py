@@ -151,7 +151,7 @@ class Database:
     def _upgrade(self) -> None:
         with self.write() as connection:
             config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "kernelyard_service:migrations")
+            config.set_main_option("script_location", "kernelyard_service:storage/migrations")
             command.upgrade(config, "head")
 
 

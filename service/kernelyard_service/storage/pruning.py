@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from kernelyard.sources import upload_path
-from kernelyard_service.queue import Ticket
+from kernelyard_service.scheduling.queue import Ticket
 from kernelyard_service.settings import MIB, ServiceSettings
 
 logger = logging.getLogger(__name__)

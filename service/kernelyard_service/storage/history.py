@@ -10,8 +10,8 @@ from pydantic import Field
 
 from kernelyard.errors import Refused
 from kernelyard.schema import MAX_CASES, MODES, Case, History, Input, Job, Mode, Point, Trend, Value
-from kernelyard_service.database import Database, jobs, labelled, labels, points, trends
 from kernelyard_service.pairs import Pairs, split
+from kernelyard_service.storage.database import Database, jobs, labelled, labels, points, trends
 
 _KEY = [column for column in trends.c if not column.primary_key]
 _ADD_TREND = trends.insert().prefix_with("OR IGNORE")

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from kernelyard.schema import Job
-from kernelyard_service.history import record
+from kernelyard_service.storage.history import record
 
 revision = "2"
 down_revision = "1"

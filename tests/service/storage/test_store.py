@@ -8,8 +8,8 @@ from alembic.migration import MigrationContext
 
 from kernelyard.errors import Refused
 from kernelyard.schema import Job, Request, State
-from kernelyard_service.database import Database, metadata
-from kernelyard_service.store import Filter, Store
+from kernelyard_service.storage.database import Database, metadata
+from kernelyard_service.storage.store import Filter, Store
 
 FIRST_FORMAT = Path(__file__).with_name("first_format.sql")
 """A dump of a store that the first release wrote. Never regenerate it."""

@@ -1,4 +1,4 @@
-"""The full size: KILLS=50 JOBS=200 pytest tests/service/test_kill_loop.py -s"""
+"""The full size: KILLS=50 JOBS=200 pytest tests/service/scheduling/test_kill_loop.py -s"""
 
 import os
 import random

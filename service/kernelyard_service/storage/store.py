@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from kernelyard.report.wording import subject
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import redacted
-from kernelyard_service.database import Database, jobs, labelled, labels
 from kernelyard_service.errors import KeyReused, NoSuchJob
-from kernelyard_service.history import record
 from kernelyard_service.pairs import stripped
-from kernelyard_service.queue import Ticket
+from kernelyard_service.scheduling.queue import Ticket
+from kernelyard_service.storage.database import Database, jobs, labelled, labels
+from kernelyard_service.storage.history import record
 
 _UNFINISHED = jobs.c.state == State.QUEUED
 

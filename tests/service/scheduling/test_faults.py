@@ -9,8 +9,8 @@ import pytest
 from kernelyard.errors import Refused
 from kernelyard.schema import Job
 from kernelyard_service import serve
-from kernelyard_service.database import Database
-from kernelyard_service.store import Store
+from kernelyard_service.storage.database import Database
+from kernelyard_service.storage.store import Store
 from tests.serving import Server, alive, suite_request, until
 
 

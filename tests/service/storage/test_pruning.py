@@ -4,9 +4,9 @@ import time
 from filelock import FileLock
 
 from kernelyard.sources import upload_path
-from kernelyard_service.pruning import prune_cache, prune_state
-from kernelyard_service.queue import Ticket
+from kernelyard_service.scheduling.queue import Ticket
 from kernelyard_service.settings import ServiceSettings
+from kernelyard_service.storage.pruning import prune_cache, prune_state
 
 
 def fill(path, hours_old, entry=None):

@@ -9,11 +9,11 @@ import pytest
 
 from kernelyard.errors import Refused
 from kernelyard.report.history import render_history
-from kernelyard_service.database import Database
-from kernelyard_service.history import Histories, Selection
-from kernelyard_service.store import Store
+from kernelyard_service.storage.database import Database
+from kernelyard_service.storage.history import Histories, Selection
+from kernelyard_service.storage.store import Store
+from tests.service.storage.test_store import FIRST_FORMAT
 from tests.service.stored import job, keep, row
-from tests.service.test_store import FIRST_FORMAT
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kernelyard.schema import Error, ErrorKind, Job, State, now
-from kernelyard_service.board import Board, Flight
 from kernelyard_service.errors import Unable
-from kernelyard_service.nodes import Fleet, NodeLost, Target
-from kernelyard_service.pruning import disk_shortage
-from kernelyard_service.queue import Ticket
+from kernelyard_service.scheduling.nodes import Fleet, NodeLost, Target
+from kernelyard_service.scheduling.placement import ActiveJob, Placement
+from kernelyard_service.scheduling.queue import Ticket
 from kernelyard_service.settings import ServiceSettings
-from kernelyard_service.store import Store
+from kernelyard_service.storage.pruning import disk_shortage
+from kernelyard_service.storage.store import Store
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -30,9 +30,9 @@ class Scheduler:
     def __init__(
         self, store: Store, fleet: Fleet, settings: ServiceSettings, on_end: Callable[[Job], None]
     ) -> None:
-        self.board = Board(fleet, settings)
+        self.placement = Placement(fleet, settings)
         self.lock = threading.Lock()
-        """Guards the board. It is never held across I/O."""
+        """Guards the placement. It is never held across I/O."""
         self.stopping = False
         self._store, self._fleet, self._settings, self._on_end = store, fleet, settings, on_end
         self._wake = threading.Event()
@@ -52,18 +52,18 @@ class Scheduler:
 
     def enqueue(self, ticket: Ticket) -> None:
         with self.lock:
-            self.board.queue.add(ticket)
+            self.placement.queue.add(ticket)
         self.wake()
 
     def end(self, job: Job, state: State, error: Error | None = None) -> None:
         """Ends a job from outside. The result is stored first, so a restart cannot bring the job back."""
         self._finish(job.model_copy(update={"state": state, "error": error, "ended_at": now()}), attempt=None)
         with self.lock:
-            self.board.queue.discard(job.id)
-            flight = self.board.flights.get(job.id)
-        if flight:
-            flight.cancel.set()
-            flight.landed.wait(HALT_S)
+            self.placement.queue.discard(job.id)
+            active = self.placement.active_jobs.get(job.id)
+        if active:
+            active.cancel.set()
+            active.over.wait(HALT_S)
 
     def stop(self) -> None:
         """Gives running jobs a while to finish, and puts the rest back in the queue."""
@@ -71,16 +71,16 @@ class Scheduler:
         self.wake()
         self._thread.join(HALT_S)
         with self.lock:
-            flights = list(self.board.flights.values())
-        for flight in flights:
-            if flight.state != State.RUNNING:
-                flight.cancel.set()
+            active_jobs = list(self.placement.active_jobs.values())
+        for active in active_jobs:
+            if active.state != State.RUNNING:
+                active.cancel.set()
         for patience in (self._settings.drain_s, HALT_S):
             deadline = time.monotonic() + patience
-            for flight in flights:
-                flight.landed.wait(max(0, deadline - time.monotonic()))
-            for flight in flights:
-                flight.cancel.set()
+            for active in active_jobs:
+                active.over.wait(max(0, deadline - time.monotonic()))
+            for active in active_jobs:
+                active.cancel.set()
 
     def _loop(self) -> None:
         next_sweep = 0.0
@@ -95,50 +95,52 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         nodes = self._fleet.nodes.values()
-        choosing = len(nodes) > 1 and len(self.board.queue) > 0
+        choosing = len(nodes) > 1 and len(self.placement.queue) > 0
         statuses = {Target(node, s.uuid): s for node in nodes for s in node.statuses()} if choosing else {}
         shortage = disk_shortage(self._settings)  # Or each job in turn would start, and end as an error.
         with self.lock:
-            self.board.statuses, self.board.paused = statuses, shortage
-            while not self.stopping and (flight := self.board.take()):
-                threading.Thread(target=self._fly, args=(flight,), name=flight.ticket.id, daemon=True).start()
+            self.placement.statuses, self.placement.paused = statuses, shortage
+            while not self.stopping and (active := self.placement.take()):
+                threading.Thread(
+                    target=self._see_through, args=(active,), name=active.ticket.id, daemon=True
+                ).start()
 
     def _give_up(self) -> None:
         patience, tries = self._settings.max_wait_s, self._settings.max_attempts
         cutoff = time.monotonic() - patience
         with self.lock:
             hopeless = [
-                ticket for ticket in self.board.queue if ticket.since < cutoff or ticket.deaths >= tries
+                ticket for ticket in self.placement.queue if ticket.since < cutoff or ticket.deaths >= tries
             ]
         for ticket in hopeless:
             if ticket.deaths >= tries:
                 error = self._died(ticket)
             else:
                 with self.lock:
-                    reason = self.board.reason(ticket.selector)
+                    reason = self.placement.reason(ticket.selector)
                 error = Error(
                     kind=ErrorKind.BUSY, message=f"gave up after {patience:g} s in the queue: {reason}"
                 )
             self.end(self._store.get(ticket.id), State.ERROR, error)
 
-    def _fly(self, flight: Flight) -> None:
+    def _see_through(self, active: ActiveJob) -> None:
         again = None
         try:
-            if job := _insist(lambda: self._store.claim(flight.ticket.id, flight.booked.node.name)):
-                again = self._attempt(flight, job)
+            if job := _insist(lambda: self._store.claim(active.ticket.id, active.booked.node.name)):
+                again = self._attempt(active, job)
         finally:
             with self.lock:
-                del self.board.flights[flight.ticket.id]
+                del self.placement.active_jobs[active.ticket.id]
                 if again:
-                    self.board.queue.add(again)
-            flight.landed.set()
+                    self.placement.queue.add(again)
+            active.over.set()
             self.wake()
 
-    def _attempt(self, flight: Flight, job: Job) -> Ticket | None:
+    def _attempt(self, active: ActiveJob, job: Job) -> Ticket | None:
         """Runs a claimed job. Returns its ticket if it must go back in the queue."""
-        ticket, attempt, error = flight.ticket, job.attempts, None
+        ticket, attempt, error = active.ticket, job.attempts, None
         try:
-            job = self._run(flight, job)
+            job = self._run(active, job)
         except NodeLost as lost:
             logger.warning("job %s: %s", job.id, lost)
             ticket = replace(ticket, deaths=ticket.deaths + 1, since=time.monotonic())
@@ -156,23 +158,23 @@ class Scheduler:
             return ticket
         return None
 
-    def _run(self, flight: Flight, job: Job) -> Job:
+    def _run(self, active: ActiveJob, job: Job) -> Job:
         def on_update(snapshot: Job) -> None:
             if not snapshot.state.ended:  # Nobody hears of an end before it is stored.
                 snapshot.environment["node"] = node.name
-                flight.snapshot = snapshot
-            if snapshot.state == State.RUNNING and not flight.running_at:
-                flight.running_at = now()
+                active.snapshot = snapshot
+            if snapshot.state == State.RUNNING and not active.running_at:
+                active.running_at = now()
                 if self.stopping:  # It got its device between the signal and `stop`.
-                    flight.cancel.set()
+                    active.cancel.set()
 
-        node, log = flight.booked.node, self._settings.log(job.id)
+        node, log = active.booked.node, self._settings.log(job.id)
         logger.info("job %s: attempt %d on %s", job.id, job.attempts, node.name)
         with log.open("a", encoding="utf-8") as file:
             if job.attempts > 1:
                 print(f"\n--- attempt {job.attempts}, on {node.name} ---", file=file)
         ended = node.run(
-            job, log=log, uploads=self._settings.uploads, cancel=flight.cancel, on_update=on_update
+            job, log=log, uploads=self._settings.uploads, cancel=active.cancel, on_update=on_update
         )
         ended.environment["node"] = node.name
         return Job.model_validate_json(ended.model_dump_json())  # Fails here if it could not be read back.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kernelyard.schema import DeviceStatus, Job, State
-from kernelyard_service.nodes import Fleet, Target
-from kernelyard_service.queue import Queue, Ticket
+from kernelyard_service.scheduling.nodes import Fleet, Target
+from kernelyard_service.scheduling.queue import Queue, Ticket
 from kernelyard_service.settings import ServiceSettings
 
 # Higher priorities may crowd a device to this multiple of `jobs_per_device`, and no further.
@@ -15,7 +15,7 @@ CROWDING = 3
 
 
 @dataclass
-class Flight:
+class ActiveJob:
     """A job that has been handed to a node."""
 
     ticket: Ticket
@@ -24,7 +24,7 @@ class Flight:
     snapshot: Job | None = None
     running_at: datetime | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
-    landed: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
 
     @property
     def state(self) -> State:
@@ -37,10 +37,10 @@ class Flight:
         return Target(self.booked.node, running.uuid) if running else self.booked
 
 
-class Board:
+class Placement:
     def __init__(self, fleet: Fleet, settings: ServiceSettings) -> None:
         self.queue = Queue()
-        self.flights: dict[str, Flight] = {}
+        self.active_jobs: dict[str, ActiveJob] = {}
         self.statuses: dict[Target, DeviceStatus] = {}
         """Kept fresh while there are jobs to place and nodes to choose from."""
         self.paused: str | None = None
@@ -49,30 +49,32 @@ class Board:
         self._settings = settings
 
     def tickets(self) -> list[Ticket]:
-        return [*self.queue, *(flight.ticket for flight in self.flights.values())]
+        return [*self.queue, *(active.ticket for active in self.active_jobs.values())]
 
-    def take(self) -> Flight | None:
-        """Moves the first job that has somewhere to go from the queue to the flights."""
+    def take(self) -> ActiveJob | None:
+        """Moves the first job that has somewhere to go from the queue to the active jobs."""
         if self.paused:
             return None
         heads = (next(filter(self._may_start, line), None) for line in self.queue.lines.values())
         for ticket in sorted(filter(None, heads), key=lambda ticket: ticket.rank):
             if target := self._target(ticket):
                 self.queue.discard(ticket.id)
-                self.flights[ticket.id] = Flight(ticket, target)
-                return self.flights[ticket.id]
+                self.active_jobs[ticket.id] = ActiveJob(ticket, target)
+                return self.active_jobs[ticket.id]
         return None
 
     def rivals(self, selector: str) -> set[str]:
         """The selectors of the unfinished jobs that could take one of this selector's devices."""
         mine = set(self._fleet.targets(selector))
-        others = {other for other, _ in (*self.queue.lines, *(f.ticket.line for f in self.flights.values()))}
+        others = {
+            other for other, _ in (*self.queue.lines, *(f.ticket.line for f in self.active_jobs.values()))
+        }
         return {
             other for other in others if other == selector or mine.intersection(self._fleet.targets(other))
         }
 
     def place(self, ticket: Ticket, rivals: Collection[str]) -> int:
-        waiting = (flight.ticket for flight in self.flights.values() if flight.state != State.RUNNING)
+        waiting = (active.ticket for active in self.active_jobs.values() if active.state != State.RUNNING)
         started = sum(other.selector in rivals and other.rank < ticket.rank for other in waiting)
         return 1 + started + self.queue.ahead(ticket, rivals)
 
@@ -83,12 +85,12 @@ class Board:
         targets = self._fleet.targets(selector)
         if not any(target.node.connected for target in targets):
             return f"no connected node has a device that matches {selector}"
-        flights = [flight for flight in self.flights.values() if flight.target in targets]
-        if running := [flight.ticket.id for flight in flights if flight.state == State.RUNNING]:
+        active_jobs = [active for active in self.active_jobs.values() if active.target in targets]
+        if running := [active.ticket.id for active in active_jobs if active.state == State.RUNNING]:
             return f"behind running job {', '.join(running[:3])}"
-        if why := next((f.snapshot.waiting for f in flights if f.snapshot and f.snapshot.waiting), None):
+        if why := next((f.snapshot.waiting for f in active_jobs if f.snapshot and f.snapshot.waiting), None):
             return why
-        if flights:
+        if active_jobs:
             return "behind jobs that are building"
         busy = [(t.node.name, s) for t in targets if (s := self.statuses.get(t)) and not s.idle]
         return (
@@ -100,15 +102,17 @@ class Board:
         if ticket.deaths >= self._settings.max_attempts:
             return False
         last = max(1, self._settings.max_attempts - 1)
-        return ticket.deaths < last or all(flight.ticket.deaths < last for flight in self.flights.values())
+        return ticket.deaths < last or all(
+            active.ticket.deaths < last for active in self.active_jobs.values()
+        )
 
     def _target(self, ticket: Ticket) -> Target | None:
         targets = [target for target in self._fleet.targets(ticket.selector) if target.node.connected]
         load: dict[Target, list[int]] = {target: [] for target in targets}
-        for flight in self.flights.values():
+        for active in self.active_jobs.values():
             # Jobs that wait for a busy GPU must not keep out one that would share it.
-            if flight.ticket.allow_busy == ticket.allow_busy or flight.state == State.RUNNING:
-                load.get(flight.target, []).append(flight.ticket.priority)
+            if active.ticket.allow_busy == ticket.allow_busy or active.state == State.RUNNING:
+                load.get(active.target, []).append(active.ticket.priority)
         if len({target.node for target in targets}) > 1:
             # A job cannot move between nodes, so it stays here until one of them can run it.
             free = [target for target in targets if not load[target]]

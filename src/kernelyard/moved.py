@@ -1,0 +1,38 @@
+"""Keeps the module paths and class names of release 0.1.0 importable."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MODULES = {
+    **{
+        f"_service.{name}": f"_service.storage.{name}"
+        for name in ["database", "history", "logs", "pruning", "store"]
+    },
+    **{
+        f"_service.{name}": f"_service.scheduling.{name}"
+        for name in ["endings", "metrics", "nodes", "queue", "scheduler"]
+    },
+    "_service.board": "_service.scheduling.placement",
+    "_service.token": "_service.access.token",
+    "_service.api.access": "_service.access.http",
+    ".worker.checking": ".worker.checks.checker",
+    ".worker.compare": ".worker.checks.compare",
+}
+NAMES = {"Board": "Placement", "Flight": "ActiveJob"}
+
+
+class _Forwarder(Loader):
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        ours = name.startswith("kernelyard") and name.removeprefix("kernelyard") in MODULES
+        return ModuleSpec(name, self) if ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        today = vars(import_module("kernelyard" + MODULES[module.__name__.removeprefix("kernelyard")]))
+        vars(module).update({name: value for name, value in today.items() if not name.startswith("__")})
+        vars(module).update({old: today[new] for old, new in NAMES.items() if new in today})
+
+
+sys.meta_path.append(_Forwarder())
