@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1] / "src/kernelyard"
 # Each may import only those before it.
 LAYERS = """
-moved schema errors settings sources report client gpus builder kernels ops suites worker run
+moved schema errors settings timing sources report client gpus builder kernels ops suites worker run
 kernelyard_service cli
 """
 

@@ -18,10 +18,15 @@ MODULES = {
     "_service.board": "_service.scheduling.placement",
     "_service.token": "_service.access.token",
     "_service.api.access": "_service.access.http",
+    ".run.runners.keeper": ".run.runners.supervisor",
+    ".run.series": ".timing.samples",
+    ".run.stats": ".timing.intervals",
+    ".worker.eager_timers": ".worker.timers.eager",
+    ".worker.graph_timer": ".worker.timers.graph",
     ".worker.checking": ".worker.checks.checker",
     ".worker.compare": ".worker.checks.compare",
 }
-NAMES = {"Board": "Placement", "Flight": "ActiveJob"}
+NAMES = {"Board": "Placement", "Flight": "ActiveJob", "Series": "Samples", "keep": "supervise"}
 
 
 class _Forwarder(Loader):

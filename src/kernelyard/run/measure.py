@@ -7,10 +7,10 @@ from kernelyard.report.wording import case_name
 from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
 from kernelyard.run.rounds import Attempt, Column, Disturbed, Faulted, NeedsProfiler
-from kernelyard.run.series import Gate
 from kernelyard.run.side import BaselineBroken, Side, WorkerLost
 from kernelyard.schema import MODES, Case, Error, ErrorKind, Mode, Row
 from kernelyard.suites.selection import select_cases, select_impls
+from kernelyard.timing.samples import Gate
 from kernelyard.worker.protocol import RowFailed
 
 MAX_RETAKES = 3

@@ -8,10 +8,10 @@ from typing import Any
 from kernelyard.report.wording import case_name
 from kernelyard.run.crew import Crew
 from kernelyard.run.peaks import peak_share
-from kernelyard.run.series import Gate, Series
 from kernelyard.run.side import Side
 from kernelyard.schema import Case, Mode, Row
-from kernelyard.worker.protocol import Cost, Prepared, RowFailed, Turn, Uncapturable
+from kernelyard.timing.samples import Gate, Samples, Turn
+from kernelyard.worker.protocol import Cost, Prepared, RowFailed, Uncapturable
 
 
 class Disturbed(Exception):
@@ -59,7 +59,7 @@ class Attempt:
         self._faults = faults
         self._failures = dict(faults)
         self._wrong_but_timed: dict[str, str] = {}
-        self._series: list[Series] = []
+        self._series: list[Samples] = []
 
     def run(self) -> list[Row]:
         """Raises Disturbed, Faulted or NeedsProfiler, after which the case can be tried again."""
@@ -82,7 +82,7 @@ class Attempt:
         if column.impl in self._prepared:
             compared = len(self._working(column.impl)) == 2 and column.impl not in self._wrong_but_timed
             self._series += [
-                Series(column.impl, mode, gate=self._gate if compared else None) for mode in column.modes
+                Samples(column.impl, mode, gate=self._gate if compared else None) for mode in column.modes
             ]
 
     def _run_rounds(self) -> None:
@@ -139,10 +139,10 @@ class Attempt:
     def _working(self, impl: str) -> list[Side]:
         return [side for side in self._column(impl).sides if (side, impl) not in self._failures]
 
-    def _timed(self, series: Series) -> list[Side]:
+    def _timed(self, series: Samples) -> list[Side]:
         return self._working(series.impl)[: 2 if series.gate else 1]
 
-    def _live(self, series: Series) -> bool:
+    def _live(self, series: Samples) -> bool:
         return self._candidate in self._working(series.impl)
 
     def _row(self, column: Column) -> Row | None:
@@ -175,7 +175,7 @@ class Attempt:
                     failure = failure or self._too_fast(series, cost, prepared.cache_bytes)
         return failure
 
-    def _too_fast(self, series: Series, cost: Cost, cache_bytes: int) -> RowFailed | None:
+    def _too_fast(self, series: Samples, cost: Cost, cache_bytes: int) -> RowFailed | None:
         limit, time_us = self._crew.device.theoretical_gbps, series.timing().high_us
         # Writes may still be in the cache when the timed span ends.
         gbps = ((cost.bytes or 0) - cache_bytes / series.turns[0].calls) / time_us / 1e3

@@ -10,11 +10,11 @@ from kernelyard.run.control import Control
 from kernelyard.run.crew import Crew
 from kernelyard.run.measure import Measurement
 from kernelyard.run.runners.base import Runner
-from kernelyard.run.series import repeatability
 from kernelyard.run.side import BaselineBroken, Side
 from kernelyard.run.verdict import gate_bar, judge
 from kernelyard.schema import Device, Error, ErrorKind, TestResult
 from kernelyard.suites.catalog import BUILT_IN
+from kernelyard.timing.samples import repeatability
 
 SHARED = "SHARED GPU: the job ran with allow_busy, so other work may have disturbed every figure."
 

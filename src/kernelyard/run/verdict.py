@@ -1,8 +1,8 @@
 """Whether a job that ran to its end has passed. It never passes by doing nothing."""
 
 from kernelyard.report.wording import row_name
-from kernelyard.run.series import repeatability
 from kernelyard.schema import Error, ErrorKind, Job, Row
+from kernelyard.timing.samples import repeatability
 
 
 def judge(job: Job) -> Error | None:

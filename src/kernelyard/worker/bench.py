@@ -16,10 +16,10 @@ from kernelyard.worker.arguments import Arguments, tensors_in
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.memory import OutOfBounds, check_memory
 from kernelyard.worker.checks.reference import Reference, Study
-from kernelyard.worker.eager_timers import CallTimer, ProfilerTimer
 from kernelyard.worker.gpu import Gpu
-from kernelyard.worker.graph_timer import GraphTimer
 from kernelyard.worker.protocol import Cost, Prepared, RowFailed, Uncapturable
+from kernelyard.worker.timers.eager import CallTimer, ProfilerTimer
+from kernelyard.worker.timers.graph import GraphTimer
 
 # A graph's length follows from sizes, not from a timing, so that every repeat of a job has the same one.
 MIN_CALLS, MAX_CALLS = 16, 128

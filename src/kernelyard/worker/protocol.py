@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pydantic_core
 from pydantic import Field
 
-from kernelyard.schema import Input, Model, Timer
+from kernelyard.schema import Input, Model
 
 MAX_MESSAGE_BYTES = 16 << 20
 
@@ -45,15 +45,6 @@ class Prepared(Model):
     warnings: list[str]
     wrong: str | None
     """Why it is wrong, where it is to be timed all the same."""
-
-
-class Turn(Model):
-    """One implementation's share of one round."""
-
-    samples_us: list[float]
-    timer: Timer
-    calls: int = 1
-    """How many calls each sample is the mean of."""
 
 
 def send(connection: Connection, **message: Any) -> None:

@@ -13,12 +13,13 @@ from kernelyard.builder.project import Project, build_project
 from kernelyard.errors import JobStopped
 from kernelyard.schema import Case, Device, ErrorKind, Mode, Source, SuiteInfo
 from kernelyard.suites.suite import Skip, Suite
+from kernelyard.timing.samples import Turn
 from kernelyard.worker import building
 from kernelyard.worker.bench import Bench
 from kernelyard.worker.blame import describe
 from kernelyard.worker.checks.reference import SuiteFailed
 from kernelyard.worker.gpu import Gpu, open_gpu, synchronize
-from kernelyard.worker.protocol import Prepared, RowFailed, Turn, Uncapturable
+from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable
 
 
 class Session:

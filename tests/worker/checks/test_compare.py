@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelyard.worker.checks.compare import mismatch
-from kernelyard.worker.eager_timers import busy_time
 from kernelyard.worker.gpu import is_same_uuid
+from kernelyard.worker.timers.eager import busy_time
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FP8 = [torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2]

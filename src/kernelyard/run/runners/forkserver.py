@@ -1,4 +1,4 @@
-"""Forks a keeper for each socket that it is sent on standard input. It opens no GPU context."""
+"""Forks a supervisor for each socket that it is sent on standard input. It opens no GPU context."""
 
 import gc
 import importlib
@@ -9,7 +9,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from kernelyard.run.runners.keeper import keep
+from kernelyard.run.runners.supervisor import supervise
 
 
 def preload() -> None:
@@ -23,7 +23,7 @@ def preload() -> None:
 def main() -> None:
     if "preload" in sys.argv:
         preload()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Keepers report for themselves.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Supervisors report for themselves.
     control = socket.socket(fileno=0)
     while lifelines := socket.recv_fds(control, 1, 1)[1]:
         lifeline = socket.socket(fileno=lifelines[0])
@@ -31,7 +31,7 @@ def main() -> None:
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 os.dup2(os.open(os.devnull, os.O_RDONLY), control.detach())
-                keep(lifeline)
+                supervise(lifeline)
             except BaseException:
                 traceback.print_exc()
             finally:

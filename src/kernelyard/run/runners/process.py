@@ -23,8 +23,8 @@ from kernelyard.settings import Settings
 SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)(_|$)", re.IGNORECASE)
 
 
-class KeptProcess:
-    """A worker under a keeper (see `keeper.py`), which this end of a socket keeps alive."""
+class SupervisedProcess:
+    """A worker under a supervisor (see `supervisor.py`), which this end of a socket keeps alive."""
 
     def __init__(self, lifeline: socket.socket, order: dict[str, Any]) -> None:
         self._lifeline = lifeline
@@ -39,7 +39,10 @@ class KeptProcess:
 
     def stop(self) -> None:
         if self._ending is None:
-            self._ending = {"status": -9, "out_of_memory": False}  # Stands if the keeper itself was killed.
+            self._ending = {
+                "status": -9,
+                "out_of_memory": False,
+            }  # Stands if the supervisor itself was killed.
             with self._lifeline, suppress(OSError, ValueError):
                 self._lifeline.shutdown(socket.SHUT_WR)
                 self._ending = self._read()
@@ -117,7 +120,7 @@ class ProcessRunner:
                     self._server[1].close()
                     self._server = self._start_server()
                 socket.send_fds(self._server[1], [b"+"], [theirs.fileno()])
-            return KeptProcess(ours, order)
+            return SupervisedProcess(ours, order)
         except (OSError, ValueError) as error:
             ours.close()
             message = "no worker could be started; the cause is in the service's own output"

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from kernelyard.suites.suite import Function
+from kernelyard.timing.samples import Turn
 from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.tensors import any_unwritten, poison
 from kernelyard.worker.gpu import Gpu, allocate, time_spans
-from kernelyard.worker.protocol import Turn
 
 TURN_US = 2000
 MAX_REPLAYS = 5

@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from kernelyard.run.series import Gate, Series
-from kernelyard.run.stats import median_interval
-from kernelyard.worker.protocol import Turn
+from kernelyard.timing.intervals import median_interval
+from kernelyard.timing.samples import Gate, Samples, Turn
 
 
 def turn(rng, truth, noise):
@@ -15,11 +14,11 @@ def turn(rng, truth, noise):
 
 
 def compare(rng, ratio, noise, rows=6):
-    series = Series("impl", "cold", gate=Gate("cold", 0.03, rows))
-    while not series.finished():
-        series.turns.append(turn(rng, 10 * ratio, noise))
-        series.baseline_turns.append(turn(rng, 10, noise))
-    return series
+    samples = Samples("impl", "cold", gate=Gate("cold", 0.03, rows))
+    while not samples.finished():
+        samples.turns.append(turn(rng, 10 * ratio, noise))
+        samples.baseline_turns.append(turn(rng, 10, noise))
+    return samples
 
 
 @pytest.mark.parametrize("count", [6, 9, 17, 40])
@@ -30,15 +29,15 @@ def test_the_interval_covers_the_median_of_skewed_noise(count):
 
 
 def test_no_interval_is_narrower_than_the_methods_repeatability():
-    series = Series("impl", "cold", [Turn(samples_us=[100], timer="graph")] * 6)
-    assert series.finished()
-    assert (series.timing().low_us, series.timing().high_us) == pytest.approx((100 / 1.01, 101))
+    samples = Samples("impl", "cold", [Turn(samples_us=[100], timer="graph")] * 6)
+    assert samples.finished()
+    assert (samples.timing().low_us, samples.timing().high_us) == pytest.approx((100 / 1.01, 101))
 
 
 def test_call_is_the_least_of_three_medians():
     turns = [Turn(samples_us=samples, timer="events") for samples in ([1, 9, 9], [7, 8, 30], [20, 20, 20])]
-    assert not Series("impl", "call", turns[:2]).finished()
-    timing = Series("impl", "call", turns).timing()
+    assert not Samples("impl", "call", turns[:2]).finished()
+    timing = Samples("impl", "call", turns).timing()
     assert (timing.median_us, timing.high_us, timing.samples) == (8, 20, 9)
 
 

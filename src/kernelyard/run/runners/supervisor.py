@@ -1,5 +1,5 @@
-"""A worker's parent. It ends the worker's whole tree when the worker exits, passes its memory limit, or loses
-the job: the kernel closes the lifeline however the job's process dies.
+"""A worker's parent process. It kills the worker and its children when the worker exits or passes its memory
+limit, or when the socket to the job closes. The kernel closes that however the job's process dies.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ MEMORY_POLL_S = 0.2
 _prctl = ctypes.CDLL(None).prctl
 
 
-def keep(lifeline: socket.socket) -> None:
+def supervise(lifeline: socket.socket) -> None:
     with lifeline.makefile("rb") as stream:
         order = json.loads(stream.readline())
     _prctl(PR_SET_CHILD_SUBREAPER, 1)  # Daemons are handed to us, not to init, so they stay in the tree.

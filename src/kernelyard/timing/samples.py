@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
-from kernelyard.run.stats import ALPHA, Interval, median_interval, values_needed
-from kernelyard.schema import Change, Mode, Timer, Timing
-from kernelyard.worker.protocol import Turn
+from kernelyard.schema import Change, Mode, Model, Timer, Timing
+from kernelyard.timing.intervals import ALPHA, Interval, median_interval, values_needed
 
 # How far two runs of the same code differ. No interval is narrower, however well its own rounds agree.
 GRAPH_REPEATABILITY = {"cold": 0.01, "hot": 0.025}
@@ -16,13 +15,22 @@ CALL_ROUNDS = 3
 MAX_ROUNDS = 200
 # An interval is tight at a quarter of the repeatability, or at what the timer can resolve.
 RESOLUTION_US = 0.02
-# Time spent sampling, past which a series settles for the interval that it has.
+# Time spent sampling, past which a row settles for the interval that it has.
 BUDGET_S = {"cold": 1.0, "hot": 0.1}
 GATE_BUDGET_S = 1.5
 
 
 def repeatability(mode: Mode, timer: Timer) -> float:
     return GRAPH_REPEATABILITY[mode] if timer == "graph" else REPEATABILITY[timer]
+
+
+class Turn(Model):
+    """One implementation's share of one round."""
+
+    samples_us: list[float]
+    timer: Timer
+    calls: int = 1
+    """How many calls each sample is the mean of."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Gate:
 
 
 @dataclass
-class Series:
+class Samples:
     impl: str
     mode: Mode
     turns: list[Turn] = field(default_factory=list)

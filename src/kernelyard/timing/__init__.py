@@ -1,0 +1,1 @@
+"""Rounds, intervals and comparisons: functions of numbers, with no torch and no I/O."""

@@ -1,0 +1,1 @@
+"""The ways to take one implementation's turn in a round."""
