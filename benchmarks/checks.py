@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from kernelyard.run import Node
+from kernelyard.node import Node
 from kernelyard.schema import Job, Request, Row, Source
 from kernelyard.settings import Settings
 

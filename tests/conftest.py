@@ -57,7 +57,7 @@ def private_directories(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def node(private_directories):
-    from kernelyard.run import Node
+    from kernelyard.node import Node
     from kernelyard.settings import Settings
 
     with Node(Settings(max_wait_s=120)) as node:

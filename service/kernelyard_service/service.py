@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from kernelyard.errors import Refused
-from kernelyard.run import validate
+from kernelyard.node import validate
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
 from kernelyard_service.errors import QueueFull, Unable

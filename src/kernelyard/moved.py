@@ -6,18 +6,22 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+_FOLDERS = {
+    "storage": ["database", "history", "logs", "pruning", "store"],
+    "scheduling": ["endings", "metrics", "nodes", "queue", "scheduler"],
+    "access": ["token"],
+}
 MODULES = {
-    **{
-        f"_service.{name}": f"_service.storage.{name}"
-        for name in ["database", "history", "logs", "pruning", "store"]
-    },
-    **{
-        f"_service.{name}": f"_service.scheduling.{name}"
-        for name in ["endings", "metrics", "nodes", "queue", "scheduler"]
-    },
+    **{f"_service.{n}": f"_service.{folder}.{n}" for folder, names in _FOLDERS.items() for n in names},
     "_service.board": "_service.scheduling.placement",
-    "_service.token": "_service.access.token",
     "_service.api.access": "_service.access.http",
+    ".builder.errors": ".errors",
+    ".run.crew": ".run.group",
+    ".run.measure": ".tasks.suite.measurement",
+    ".run.node": ".node",
+    ".run.rounds": ".tasks.suite.case_run",
+    ".run.side": ".run.workers",
+    ".run.validation": ".tasks",
     ".run.runners.keeper": ".run.runners.supervisor",
     ".run.series": ".timing.samples",
     ".run.stats": ".timing.intervals",
@@ -27,6 +31,7 @@ MODULES = {
     ".worker.compare": ".worker.checks.compare",
 }
 NAMES = {"Board": "Placement", "Flight": "ActiveJob", "Series": "Samples", "keep": "supervise"}
+NAMES |= {"Attempt": "CaseRun", "Crew": "WorkerGroup", "Side": "CodeVersion"}
 
 
 class _Forwarder(Loader):

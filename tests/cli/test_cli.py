@@ -13,7 +13,7 @@ import pytest
 
 from kernelyard.cli.flags import baseline_form, locate_suite, parse_params
 from kernelyard.errors import Refused
-from kernelyard.run import Node
+from kernelyard.node import Node
 from kernelyard.settings import Settings
 from tests.jobs import source
 from tests.serving import Server, environment, until

@@ -2,8 +2,9 @@ import sys
 
 import pytest
 
+from kernelyard.errors import DeviceError
 from kernelyard.gpus import amd
-from kernelyard.gpus.vendor import Clocks, DeviceError, Usage
+from kernelyard.gpus.vendor import Clocks, Usage
 from tests.gpus.fake_amdsmi import Card, FakeAmdSmi, process
 
 A, B, C = "GPU-aa00000000000001", "GPU-ab00000000000002", "GPU-cc00000000000003"

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from kernelyard.errors import Refused
-from kernelyard.run import Node
+from kernelyard.node import Node
 from kernelyard.settings import Settings
 from tests.jobs import DEVICES, run, source
 

@@ -17,7 +17,7 @@ from distributed.comm.addressing import unparse_host_port
 from distributed.comm.core import connect
 from distributed.utils import get_ip
 
-from kernelyard.run import Node
+from kernelyard.node import Node
 from kernelyard.schema import Job
 from kernelyard.sources import upload_path
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask

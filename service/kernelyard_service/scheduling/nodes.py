@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-import kernelyard.run
+import kernelyard.node
 from kernelyard.errors import Refused
 from kernelyard.gpus import match
 from kernelyard.schema import Device, DeviceStatus, Job
@@ -34,7 +34,7 @@ class Node(Protocol):
         """Blocks until the job has ended, or raises `NodeLost`."""
 
 
-class LocalNode(kernelyard.run.Node):
+class LocalNode(kernelyard.node.Node):
     connected = True
 
     def __init__(self, settings: ServiceSettings) -> None:

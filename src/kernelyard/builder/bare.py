@@ -10,10 +10,10 @@ from pathlib import Path
 from kernelyard.builder.cache import build_once, cache_entry, cache_key, content_digest
 from kernelyard.builder.compiler import FLAGS, HIP_FLAGS, build_library, preprocess
 from kernelyard.builder.declarations import Declaration, find_kernels
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.extension import CSRC_DIR
 from kernelyard.builder.targets import Target
 from kernelyard.builder.toolkits import find_toolkit
+from kernelyard.errors import BuildError
 
 _LOADER_DIR = CSRC_DIR / "loader"
 _INCLUDE = re.compile(

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.installed_torch import torch_dir
 from kernelyard.builder.targets import Target
 from kernelyard.builder.toolkits import Toolkit
+from kernelyard.errors import BuildError
 
 FLAGS = {
     "cuda": ("-O3", "-std=c++17", "-Xcompiler=-fPIC,-fvisibility=hidden", "--expt-relaxed-constexpr"),

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.extension import Build, list_builds
 from kernelyard.builder.installed_torch import Backend, torch_build
 from kernelyard.builder.targets import ARCH_VARIABLES
 from kernelyard.builder.toolkits import find_sycl_home, find_toolkit
+from kernelyard.errors import BuildError
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from kernelyard.builder.cache import build_once, cache_entry, cache_key, content_digest, reuse
 from kernelyard.builder.compiler import FLAGS, HIP_FLAGS, build_library
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.installed_torch import Backend, torch_dir
 from kernelyard.builder.targets import Target, runs_on
 from kernelyard.builder.toolkits import Toolkit, find_toolkit
+from kernelyard.errors import BuildError
 
 CSRC_DIR = Path(__file__).parent.parent / "csrc"
 PREBUILT_DIR = Path(__file__).parent.parent / "prebuilt"

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from kernelyard.builder.errors import BuildError
+from kernelyard.errors import BuildError
 
 Backend = Literal["cuda", "rocm"]
 

@@ -14,9 +14,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from kernelyard.builder.cache import build_once, cache_entry, cache_key
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.project_env import Environment, node_sites
 from kernelyard.builder.toolkits import find_toolkit
+from kernelyard.errors import BuildError
 from kernelyard.schema import Source
 
 _BUILD_VARIABLES = (

@@ -16,7 +16,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 import kernelyard
-from kernelyard.builder.errors import BuildError
+from kernelyard.errors import BuildError
 from kernelyard.sources.credentials import without_credentials
 
 # From the most telling to the least: pip, setuptools and make each add errors of their own to a compiler's.

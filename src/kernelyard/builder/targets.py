@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.installed_torch import Backend, torch_archs, torch_build
+from kernelyard.errors import BuildError
 
 ARCH_VARIABLES: dict[Backend, str] = {"cuda": "TORCH_CUDA_ARCH_LIST", "rocm": "PYTORCH_ROCM_ARCH"}
 FALLBACK_ARCHS: dict[Backend, tuple[str, ...]] = {

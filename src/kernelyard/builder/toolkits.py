@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelyard.builder.cache import cache_key
-from kernelyard.builder.errors import BuildError
 from kernelyard.builder.installed_torch import Backend
+from kernelyard.errors import BuildError
 
 _HOME_VARIABLES = {"cuda": ("CUDA_HOME", "CUDA_PATH"), "rocm": ("ROCM_HOME", "ROCM_PATH")}
 _COMPILERS = {"cuda": ("bin/nvcc",), "rocm": ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/hipcc")}

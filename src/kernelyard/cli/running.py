@@ -22,7 +22,7 @@ NEEDS_LOG = (ErrorKind.BUILD, ErrorKind.CRASH, ErrorKind.TIMEOUT, ErrorKind.BASE
 
 
 def run_here(job: Job, uploads: Path) -> Job:
-    from kernelyard.run import Node, validate
+    from kernelyard.node import Node, validate
 
     settings = Settings()
     with Node(settings) as node, _interrupts() as interrupted:

@@ -28,7 +28,7 @@ def run(
     param: Annotated[
         list[str] | None, option("Replace a parameter's values.", "--param", "-p", metavar="NAME=A,B")
     ] = None,
-    impl: Annotated[list[str] | None, option("A column to run.", metavar="NAME")] = None,
+    impl: Annotated[list[str] | None, option("An implementation to run.", metavar="NAME")] = None,
     mode: Annotated[
         list[str] | None, option("cold, hot or call. Default: all.", "--mode", metavar="MODE")
     ] = None,

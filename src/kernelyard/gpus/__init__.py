@@ -1,8 +1,8 @@
 """Which GPUs there are, whether they are idle, and who may use them."""
 
+from kernelyard.errors import DeviceError
 from kernelyard.gpus.inventory import Inventory, match, pinning
 from kernelyard.gpus.lease import Lease, Leases
-from kernelyard.gpus.vendor import DeviceError
 from kernelyard.gpus.watch import Watch
 
 __all__ = ["DeviceError", "Inventory", "Lease", "Leases", "Watch", "match", "pinning"]

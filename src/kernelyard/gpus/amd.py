@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelyard.gpus.vendor import Clocks, DeviceError, Usage
+from kernelyard.errors import DeviceError
+from kernelyard.gpus.vendor import Clocks, Usage
 from kernelyard.schema import Device
 
 log = logging.getLogger(__name__)

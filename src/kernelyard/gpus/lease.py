@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from kernelyard.errors import Refused
+from kernelyard.errors import DeviceError, Refused
 from kernelyard.gpus.idleness import busy_reason, descends_from
 from kernelyard.gpus.inventory import Inventory
 from kernelyard.gpus.lock import GpuLock, make_lease_dir
-from kernelyard.gpus.vendor import DeviceError
 from kernelyard.schema import Device, DeviceStatus
 from kernelyard.settings import Settings
 

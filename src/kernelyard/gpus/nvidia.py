@@ -6,7 +6,8 @@ from typing import Any
 
 import pynvml
 
-from kernelyard.gpus.vendor import Clocks, DeviceError, Usage
+from kernelyard.errors import DeviceError
+from kernelyard.gpus.vendor import Clocks, Usage
 from kernelyard.schema import Device
 
 # Bits of nvmlClocksEventReasons. Idling and the operator's own clock settings are not throttling.

@@ -6,10 +6,6 @@ from typing import Protocol
 from kernelyard.schema import Device
 
 
-class DeviceError(Exception):
-    """The GPU, or its driver, does not answer."""
-
-
 @dataclass(frozen=True)
 class Usage:
     """Each sign is None where the driver does not give it."""

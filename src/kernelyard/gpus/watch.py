@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from kernelyard.errors import DeviceError
 from kernelyard.gpus.idleness import descends_from, describe_processes
 from kernelyard.gpus.inventory import Inventory
 from kernelyard.gpus.lease import Lease
-from kernelyard.gpus.vendor import Clocks, DeviceError, Usage
+from kernelyard.gpus.vendor import Clocks, Usage
 from kernelyard.settings import Settings
 
 # A neighbour is listed for far longer than this, from before its context is ready.

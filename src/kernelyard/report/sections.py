@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
 from kernelyard.report.tables import Tables
-from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, tally
+from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, shortened, tally
 from kernelyard.schema import Job, Mode, Row
 
 # A pull request's comment has a size limit. JSON, CSV and JUnit have everything.
@@ -48,7 +48,10 @@ def summary(job: Job) -> list[Block]:
     if job.waiting and not job.state.ended:
         blocks.append(Paragraph(f"Waiting: {job.waiting}"))
     if job.error:
-        blocks += [Paragraph(f"Cause ({job.error.kind}):"), _verbatim(job.error.message)]
+        blocks += [
+            Paragraph(f"Cause ({job.error.kind}):"),
+            Verbatim(shortened(job.error.message, MAX_MESSAGE_LENGTH)),
+        ]
     if job.rows and job.progress and job.progress.done < job.progress.total:
         blocks.append(Paragraph(f"Incomplete: {job.progress.done} of {job.progress.total} cases finished."))
     return blocks
@@ -98,7 +101,7 @@ def _tests(job: Job) -> list[Block]:
     broken = [test for test in job.tests if test.outcome in ("failed", "error")]
     for test in broken[:MAX_ITEMS]:
         blocks.append(Paragraph(f"{test.outcome.upper()} {test.id[:MAX_ITEM_LENGTH]}"))
-        blocks += [_verbatim(test.message)] if test.message else []
+        blocks += [Verbatim(shortened(test.message, MAX_MESSAGE_LENGTH))] if test.message else []
     if len(broken) > MAX_ITEMS:
         blocks.append(Paragraph(f"And {len(broken) - MAX_ITEMS} more."))
     skipped = [f"{test.id}: {test.message or 'skipped'}" for test in job.tests if test.outcome == "skipped"]
@@ -131,7 +134,7 @@ def _with_detail(row: Row) -> str:
 
 
 def _grouped(remarks: Iterable[tuple[str, Row]]) -> list[str]:
-    """Says a thing once for a column, however many of its cases it holds for."""
+    """Says a thing once for an implementation, however many of its cases it holds for."""
     groups: dict[tuple[str, str], list[Row]] = {}
     for text, row in remarks:
         groups.setdefault((row.impl, text), []).append(row)
@@ -142,16 +145,7 @@ def _grouped(remarks: Iterable[tuple[str, Row]]) -> list[str]:
 
 
 def bulleted(title: str, items: list[str]) -> list[Block]:
-    shown = [_shortened(item, MAX_ITEM_LENGTH) for item in items[:MAX_ITEMS]]
+    shown = [shortened(item, MAX_ITEM_LENGTH) for item in items[:MAX_ITEMS]]
     if len(items) > MAX_ITEMS:
         shown.append(f"and {len(items) - MAX_ITEMS} more")
     return [Heading(title), Bullets(shown)] if items else []
-
-
-def _verbatim(message: str) -> Block:
-    return Verbatim(_shortened(message, MAX_MESSAGE_LENGTH))
-
-
-def _shortened(text: str, length: int) -> str:
-    """Keeps both ends: a compiler's cause comes first, a traceback's last."""
-    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"

@@ -23,6 +23,11 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def shortened(text: str, length: int) -> str:
+    """Cuts the middle: a compiler's cause comes first, a traceback's last, and names differ at the end."""
+    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
+
+
 def cautions(job: Job) -> list[str]:
     """What stands at the top of every report."""
     return [CPU_LABEL, *job.warnings] if job.device and job.device.vendor == "cpu" else job.warnings

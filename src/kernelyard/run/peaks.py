@@ -1,4 +1,4 @@
-"""What each GPU has been measured to reach, kept by device and driver, and a timing's share of it."""
+"""What each GPU has been measured to reach, kept by device and driver."""
 
 import tempfile
 from contextlib import suppress
@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from kernelyard.schema import Device, DeviceStatus, Row, Timing
+from kernelyard.schema import Device, DeviceStatus, Request, Row
+from kernelyard.timing.rates import BANDWIDTH
 
-BANDWIDTH = "gbps"
+PROBES = Request(suite="peak", modes=["cold"], timeout_s=600, seed=0)
 
 _FIGURES = TypeAdapter(dict[str, float])
 
@@ -53,9 +54,3 @@ class Peaks:
 
     def _path(self, device: Device) -> Path:
         return self._directory / f"{device.uuid}-{device.driver}.json"
-
-
-def peak_share(timing: Timing, precision: str | None, peaks: dict[str, float]) -> float | None:
-    """Of whichever ceiling is nearer: memory, or the matrix units at that precision."""
-    rates = ((timing.gbps, peaks.get(BANDWIDTH)), (timing.tflops, peaks.get(precision or "")))
-    return max((rate / peak for rate, peak in rates if rate and peak), default=None)

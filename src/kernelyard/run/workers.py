@@ -1,28 +1,82 @@
-"""The job's end of a worker: it asks, and turns a worker's death into the job's error."""
+"""The job's end of a worker: it starts one, asks it, and turns its death into the job's error."""
 
+import itertools
 import signal
+import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection
+from pathlib import Path
 from typing import Any, Self
 
 from kernelyard.errors import JobStopped
-from kernelyard.run.control import Control
-from kernelyard.run.runners.base import Launch, Runner
+from kernelyard.gpus import Lease
+from kernelyard.run.compile_caches import clear_stale_locks
+from kernelyard.run.limits import Limits
+from kernelyard.run.runners.base import Launch, Process, Runner
 from kernelyard.schema import ErrorKind
 from kernelyard.worker.protocol import RowFailed, Uncapturable, receive, send
 
 POLL_S = 0.05
 EXIT_WAIT_S = 5
 
+_numbers = itertools.count()
 
+
+@dataclass(frozen=True, eq=False)
+class CodeVersion:
+    """The source or the baseline, built: all that a worker needs to run in it."""
+
+    name: str
+    tree: Path
+    env: dict[str, str]
+    cache: Path | None = None
+    python: str | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Launcher:
+    runner: Runner
+    job_dir: Path
+    limits: Limits
+    memory_limit_mib: int
+
+    def start(
+        self, version: CodeVersion, lease: Lease | None = None, env: dict[str, str] | None = None
+    ) -> "Worker":
+        """A worker on the leased device or, with no lease, one that builds."""
+        if version.cache:
+            clear_stale_locks(version.cache)
+        socket = self.job_dir / f"{next(_numbers):x}.sock"
+        launch = Launch(
+            address=rf"\\.\pipe\{self.job_dir.name}-{socket.name}"
+            if sys.platform == "win32"
+            else str(socket),
+            job_dir=self.job_dir,
+            cwd=version.tree,
+            log=self.limits.log.path,
+            gpu=lease.device if lease and lease.lock else None,
+            building=lease is None,
+            env=(env or {}) | version.env | (lease.environment() if lease else {}),
+            python=version.python,
+            fresh=version.fresh,
+        )
+        return Worker(self.runner.start(launch), launch, self.limits.checkpoint, self.memory_limit_mib)
+
+
+@dataclass
 class Worker:
-    def __init__(self, runner: Runner, launch: Launch, control: Control) -> None:
-        self._control = control
-        self._launch = launch
-        self._connection: Connection | None = None
-        self._process = runner.start(launch)
-        self.pid = self._process.pid
+    _process: Process
+    _launch: Launch
+    _checkpoint: Callable[[], None]
+    _memory_limit_mib: int
+    _connection: Connection | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +112,7 @@ class Worker:
 
     def _receive(self, connection: Connection) -> dict[str, Any]:
         while True:
-            self._control.checkpoint()
+            self._checkpoint()
             try:
                 if connection.poll(POLL_S):
                     return receive(connection)
@@ -70,7 +124,7 @@ class Worker:
             try:
                 return Client(self._launch.address)
             except (FileNotFoundError, ConnectionRefusedError):
-                self._control.checkpoint()
+                self._checkpoint()
                 if self._process.poll() is not None:
                     # Until it listens, only a source's own packages or variables can be to blame.
                     raise self._death(ErrorKind.CRASH if self._launch.fresh else ErrorKind.SERVICE) from None
@@ -82,8 +136,9 @@ class Worker:
             time.sleep(0.005)
         self._process.stop()
         if self._process.out_of_memory():
-            limit = self._control.settings.memory_limit_mib
-            return JobStopped(ErrorKind.MEMORY, f"the worker passed its memory limit of {limit} MiB")
+            return JobStopped(
+                ErrorKind.MEMORY, f"the worker passed its memory limit of {self._memory_limit_mib} MiB"
+            )
         status = self._process.poll() or 0
         how = f"exited with status {status}"
         if status < 0:

@@ -113,7 +113,7 @@ class Row(Model):
     """Why the row is not `ok`."""
     timings: dict[Mode, Timing] = {}
     differs: str | None = None
-    """How this column's work differs from the others', such as "bf16 out"."""
+    """How this implementation's work differs from the others', such as "bf16 out"."""
     warnings: list[str] = []
     versus: Literal["new", "lost"] | None = None
     """With a baseline: the row works only in the candidate, or only in the baseline."""

@@ -66,7 +66,7 @@ class Request(Input):
     params: dict[Name, Annotated[list[Value], Field(min_length=1)]] = Field(default={}, max_length=32)
     """Values that replace the suite's own. Every combination is a case."""
     impls: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
-    """The columns to run. The suite's default ones if absent."""
+    """The implementations to run. The suite's default ones if absent."""
     modes: list[Mode] = Field(default=list(MODES), min_length=1)
     """The ways to time. A CPU has only `call`."""
     device: Name = "auto"

@@ -1,13 +1,12 @@
 """Loads a job's suite, and builds what it needs, in a worker that sees no GPU."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from kernelyard import builder
 from kernelyard.builder.compiler import first_error
-from kernelyard.errors import JobStopped, Refused
+from kernelyard.errors import BuildError, JobStopped, Refused, blame
 from kernelyard.schema import ErrorKind
 from kernelyard.suites.catalog import BUILT_IN
 from kernelyard.suites.loading import load_suite
@@ -20,25 +19,22 @@ class ImportFailed(JobStopped):
 
 
 def load(name: str) -> Suite:
-    with compiling():
-        try:
-            suite = load_suite(name)
-            suite.info()
-        except builder.BuildError:
-            raise
-        except Refused as refusal:
-            raise JobStopped(ErrorKind.SUITE, str(refusal)) from refusal
-        except SyntaxError as error:
-            if not error.filename:  # Python names no file for the null bytes of UTF-16.
-                raise JobStopped(
-                    ErrorKind.SUITE, f"{name}, or a file it imports: {error}; save it as UTF-8"
-                ) from error
-            raise JobStopped(ErrorKind.SUITE, describe(error)) from error
-        except (Exception, SystemExit) as error:
-            message = describe(error)
-            if str(error).startswith("Error building extension"):  # From torch.utils.cpp_extension.
-                raise JobStopped(ErrorKind.BUILD, first_error(str(error))) from error
-            raise ImportFailed(ErrorKind.SUITE, message) from error
+    try:
+        suite = load_suite(name)
+        suite.info()
+    except (BuildError, Refused) as error:
+        raise blame(error, ErrorKind.SUITE) from error
+    except SyntaxError as error:
+        # Python names no file for the null bytes of UTF-16.
+        message = (
+            describe(error) if error.filename else f"{name}, or a file it imports: {error}; save it as UTF-8"
+        )
+        raise JobStopped(ErrorKind.SUITE, message) from error
+    except (Exception, SystemExit) as error:
+        message = describe(error)
+        if str(error).startswith("Error building extension"):  # From torch.utils.cpp_extension.
+            raise JobStopped(ErrorKind.BUILD, first_error(str(error))) from error
+        raise ImportFailed(ErrorKind.SUITE, message) from error
     return suite
 
 
@@ -53,14 +49,6 @@ def build_for_gpu(suite: str, impls: list[str] | None) -> dict[str, Any]:
             return {}
     # A job of peers alone, such as `--impl triton`, must run where there is no compiler.
     peers_only = suite in BUILT_IN and impls is not None and "kernelyard" not in impls
-    with compiling(), suppress(builder.BuildError) if peers_only else nullcontext():
+    with suppress(BuildError) if peers_only else nullcontext():
         return {"toolkit": builder.build_extension(builder.default_target()).toolkit_version}
     return {}
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    try:
-        yield
-    except builder.BuildError as error:
-        raise JobStopped(ErrorKind.BUILD, str(error)) from error

@@ -1,8 +1,8 @@
 """What a job and its worker say to each other: JSON over a socket of their own, out of reach of `print`.
 
-The job sends {"op": NAME, "args": {...}}. The worker answers with any number of {"event": ...}, and then one
-of {"result": ...}, {"row": [status, detail, fatal]}, {"uncapturable": reason} and
-{"stopped": [kind, message]}.
+The job sends {"op": NAME, "args": {...}}. NAME is a method of Session, or any "module:function", which also
+gets a function for sending events. The worker answers with any number of {"event": ...}, and then one of
+{"result": ...}, {"row": [status, detail, fatal]}, {"uncapturable": reason} and {"stopped": [kind, message]}.
 """
 
 from multiprocessing.connection import Connection

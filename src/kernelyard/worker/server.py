@@ -2,15 +2,18 @@
 
 import faulthandler
 import os
+import pkgutil
 import queue
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernelyard.errors import JobStopped
+from kernelyard.errors import blame
 from kernelyard.schema import ErrorKind
 from kernelyard.worker.blame import describe
 from kernelyard.worker.protocol import RowFailed, Uncapturable, receive, send
@@ -24,9 +27,9 @@ def serve(address: str) -> NoReturn:
         connection = listener.accept()
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
-    session = Session(lambda event: send(connection, event=event))
+    session = Session()
     while True:
-        send(connection, **_answer(session, requests.get()))
+        send(connection, **_answer(session, requests.get(), lambda event: send(connection, event=event)))
 
 
 def _listen(connection: Connection, requests: "queue.SimpleQueue[dict[str, Any]]") -> None:
@@ -37,14 +40,18 @@ def _listen(connection: Connection, requests: "queue.SimpleQueue[dict[str, Any]]
     os._exit(0)
 
 
-def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
+def _answer(session: Session, request: dict[str, Any], emit: Callable[[Any], None]) -> dict[str, Any]:
+    op = request["op"]
     try:
-        return {"result": getattr(session, request["op"])(**request["args"])}
+        function = partial(pkgutil.resolve_name(op), emit) if ":" in op else getattr(session, op)
+        return {"result": function(**request["args"])}
     except RowFailed as failure:
         return {"row": [failure.status, str(failure), failure.fatal]}
     except Uncapturable as reason:
         return {"uncapturable": str(reason)}
-    except JobStopped as stop:
-        return {"stopped": [stop.kind, str(stop)]}
     except Exception as error:
-        return {"stopped": [ErrorKind.SERVICE, f"the worker failed in {request['op']}: {describe(error)}"]}
+        stop = blame(error, ErrorKind.BUILD if op == "build_project" else None)
+        ours = stop is not error and stop.kind is ErrorKind.SERVICE
+        return {
+            "stopped": [stop.kind, f"the worker failed in {op}: {describe(error)}" if ours else str(stop)]
+        }

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,15 +25,11 @@ from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable
 class Session:
     _suite: Suite
     _bench: Bench
-
-    def __init__(self, emit: Callable[[Any], None]) -> None:
-        self._emit = emit
-        self._device = torch.device("cpu")
-        self._gpu: Gpu | None = None
+    _device = torch.device("cpu")
+    _gpu: Gpu | None = None
 
     def build_project(self, source: dict[str, Any], digest: str) -> Project | None:
-        with building.compiling():
-            return build_project(Path.cwd(), Source.model_validate(source), digest)
+        return build_project(Path.cwd(), Source.model_validate(source), digest)
 
     def build(self, suite: str, impls: list[str] | None) -> dict[str, Any]:
         return building.build_for_gpu(suite, impls)
@@ -61,11 +57,6 @@ class Session:
             "threads": torch.get_num_threads() if self._device.type == "cpu" else None,
         }
         return {name: fact for name, fact in facts.items() if fact}
-
-    def run_tests(self, args: list[str]) -> None:
-        from kernelyard.worker.tests import run_pytest
-
-        run_pytest(args, self._emit)
 
     def begin(self, case: Case, seed: int) -> None:
         self._bench = Bench(self._suite, case, self._device, self._gpu, seed)

@@ -13,7 +13,7 @@ from kernelyard.schema import ErrorKind, TestResult
 MAX_MESSAGE_LENGTH = 4000
 
 
-def run_pytest(args: list[str], on_result: Callable[[TestResult], None]) -> None:
+def run_pytest(on_result: Callable[[TestResult], None], args: list[str]) -> None:
     """Returns when pytest ran to its end, whether or not the tests passed."""
     reporter, stderr = _Reporter(on_result), _Tee(sys.stderr)
     with redirect_stderr(stderr):

@@ -1,7 +1,7 @@
 import pytest
 
 from kernelyard.errors import Refused
-from kernelyard.run import validate
+from kernelyard.node import validate
 from kernelyard.schema import Device, Request
 from kernelyard.settings import Settings
 

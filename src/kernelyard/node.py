@@ -1,0 +1,126 @@
+"""This machine, as a place to run jobs. It finds each job's task, and gives that to the engine."""
+
+import secrets
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+from kernelyard.errors import Cancelled, blame
+from kernelyard.gpus import Leases
+from kernelyard.run.directories import job_directory, remove_abandoned
+from kernelyard.run.engine import Engine
+from kernelyard.run.events import Changed, Emit, Event, Learned, Noted, Warned, apply, snapshot
+from kernelyard.run.limits import JobLog, Limits
+from kernelyard.run.peaks import PROBES, Peaks
+from kernelyard.run.runners.base import Runner
+from kernelyard.run.runners.process import ProcessRunner
+from kernelyard.schema import Device, DeviceStatus, Error, ErrorKind, Job, State, now
+from kernelyard.settings import Settings, require_writable
+from kernelyard.tasks import task_for, validate
+
+__all__ = ["Node", "validate"]
+
+UPDATE_S = 0.25
+
+
+class Node:
+    """Safe to share among threads. Raises Refused if the machine is not fit to run jobs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        require_writable(settings.cache_dir, "cache")
+        require_writable(settings.work_dir, "work")
+        remove_abandoned(settings.work_dir)
+        self._leases = Leases(settings)
+        self.devices = self._leases.inventory.devices
+        self._peaks = Peaks(settings.cache_dir)
+        self._runner = _make_runner(settings, self.devices)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.close()
+
+    def statuses(self) -> list[DeviceStatus]:
+        return self._peaks.added_to(self._leases.statuses())
+
+    def run(
+        self,
+        job: Job,
+        *,
+        log: Path,
+        uploads: Path,
+        cancel: threading.Event,
+        on_update: Callable[[Job], None] | None = None,
+        on_event: Emit | None = None,
+    ) -> Job:
+        """Returns the ended job. Whatever goes wrong is in the job, not raised.
+
+        `on_update` gets a copy whenever its state, reason or progress changes. `on_event` gets each change.
+        """
+        job, job_log = snapshot(job), JobLog(log.absolute(), self._settings.log_limit_mib)
+        emit = _emitter(job, job_log, on_update, on_event)
+        emit(Changed({"started_at": now()}))
+        emit(Noted(f"job {job.id}"))
+        try:
+            error = self._run(job, Limits(cancel, job.request.timeout_s, job_log), uploads, emit)
+            state = State.PASSED
+        except Cancelled:
+            error, state = None, State.CANCELLED
+        except Exception as fault:
+            stop = blame(fault)
+            if stop is not fault and stop.kind is ErrorKind.SERVICE:
+                job_log.note(traceback.format_exc())
+            error = Error(kind=stop.kind, message=str(stop))
+        state = ErrorKind(error.kind).state if error else state
+        apply(job, Changed({"state": state, "error": error, "waiting": None, "ended_at": now()}))
+        job_log.trim()
+        job_log.note(f"{state}: {error.message}" if error else state)
+        return job
+
+    def _run(self, job: Job, limits: Limits, uploads: Path, emit: Emit) -> Error | None:
+        seed = secrets.randbits(32) if job.request.seed is None else job.request.seed
+        emit(Learned({"kernelyard": version("kernelyard"), **self._runner.describe(), "seed": seed}))
+        task = task_for(job.kind, job.request.model_copy(update={"seed": seed}))
+        with job_directory(self._settings.work_dir, job.id) as job_dir:
+            engine = Engine(
+                self._settings, self._leases, self._runner, self._peaks, job_dir, uploads, limits, emit
+            )
+            return engine.run(task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp())
+
+
+def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:
+    updated = 0.0
+
+    def emit(event: Event) -> None:
+        nonlocal updated
+        if isinstance(event, Noted):
+            return log.note(event.line)
+        if isinstance(event, Warned) and event.warning not in job.warnings:
+            log.note(event.warning)
+        apply(job, event)
+        if on_event:
+            on_event(event)
+        changed = event.fields if isinstance(event, Changed) else {}
+        if on_update and (
+            "state" in changed or ("progress" in changed and time.monotonic() - updated > UPDATE_S)
+        ):
+            updated = time.monotonic()
+            on_update(snapshot(job))
+
+    return emit
+
+
+def _make_runner(settings: Settings, devices: list[Device]) -> Runner:
+    if settings.runner == "docker":
+        from kernelyard.run.runners.docker import DockerRunner
+
+        return DockerRunner(settings)
+    vendors = {device.vendor for device in devices}
+    # Forking after `import torch` is untried on ROCm.
+    return ProcessRunner(settings, preload="rocm" not in vendors, cpu_only=vendors == {"cpu"})

@@ -1,0 +1,144 @@
+"""The stages of a job: build, lease, execute. The CLI and the service both come through here."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from kernelyard.errors import Cancelled, DeviceError, JobStopped, Refused
+from kernelyard.gpus import Lease, Leases, Watch, match
+from kernelyard.gpus.lease import POLL_S
+from kernelyard.run.events import Changed, Emit, Learned, Noted, Warned, apply
+from kernelyard.run.group import WorkerGroup
+from kernelyard.run.limits import Limits
+from kernelyard.run.peaks import Peaks
+from kernelyard.run.runners.base import Runner
+from kernelyard.run.task import Task
+from kernelyard.run.versions import Builder
+from kernelyard.run.workers import CodeVersion, Launcher
+from kernelyard.schema import Device, Error, ErrorKind, Job, State
+from kernelyard.settings import Settings
+
+SHARED = "SHARED GPU: the job ran with allow_busy, so other work may have disturbed every figure."
+RUNNING = Changed({"state": State.RUNNING, "waiting": None})
+
+
+@dataclass(frozen=True)
+class Engine:
+    """For one job."""
+
+    settings: Settings
+    leases: Leases
+    runner: Runner
+    peaks: Peaks
+    job_dir: Path
+    uploads: Path
+    limits: Limits
+    emit: Emit
+
+    def run(self, task: Task, probe: Task, holder: str, created: float) -> Error | None:
+        """`probe` measures a GPU's peaks, ahead of its first timed job."""
+        request, devices = task.request, self._alike(task.request.device)
+        self.emit(Changed({"state": State.BUILDING}))
+        with ExitStack() as held:
+            versions = self._build(task, devices[0], held)
+            probe_versions = None
+            if task.timed and not request.allow_busy and any(map(self.peaks.wanted, devices)):
+                with self._aside(probe, devices) as (engine, _):
+                    probe_versions = engine._build(probe, devices[0], held)
+            with self._waiting() as wait:
+                rank = (-request.priority, created)
+                hold = self.leases.hold(devices, holder, wait, rank=rank, allow_busy=request.allow_busy)
+                lease = held.enter_context(hold)
+            self.emit(Changed({"device": lease.device}))
+            self.emit(Noted(f"running on {lease.device.name} ({lease.device.uuid})"))
+            self.emit(RUNNING)
+            if probe_versions and self.peaks.wanted(lease.device):
+                self.emit(Noted("measuring this GPU's peaks, once for this driver"))
+                with self._aside(probe, [lease.device]) as (engine, results):
+                    engine._execute(probe, probe_versions, lease)
+                    self.peaks.keep(lease.device, results.rows)
+            lease.device = lease.device.model_copy(update={"peaks": self.peaks.recall(lease.device)})
+            self.emit(Changed({"device": lease.device}))
+            try:
+                return self._execute(task, versions, lease)
+            except JobStopped as stop:
+                if stop.kind is ErrorKind.DEVICE:
+                    self.leases.set_aside(lease.device, str(stop))
+                raise
+
+    @property
+    def _launcher(self) -> Launcher:
+        return Launcher(self.runner, self.job_dir, self.limits, self.settings.memory_limit_mib)
+
+    def _build(self, task: Task, device: Device, held: ExitStack) -> list[CodeVersion]:
+        builder = Builder(self._launcher, self.settings, device, self.uploads, held, self.emit)
+        return task.build(builder, self.emit)
+
+    def _execute(self, task: Task, versions: list[CodeVersion], lease: Lease) -> Error | None:
+        if lease.lock:
+            self.emit(Learned({"driver": lease.device.driver}))
+            if task.request.allow_busy:
+                self.emit(Warned(SHARED))
+        watch = Watch(self.leases.inventory, lease, self.settings) if lease.lock and task.timed else None
+        outwait = partial(self._outwait_neighbour, lease)
+        workers = WorkerGroup(versions, lease, self._launcher, task.timed, watch, outwait, self.emit)
+        with watch or nullcontext(), closing(workers):
+            error = task.run(workers, self.emit)
+        if watch:
+            self.emit(Learned({"clocks_mhz": watch.clocks_mhz()}))
+        return error
+
+    def _alike(self, selector: str) -> list[Device]:
+        """Those that one build serves: of one architecture, and one with an idle GPU if there is a choice."""
+        try:
+            first, *_ = devices = match(selector, self.leases.inventory.devices)
+        except Refused as refusal:  # It was there when the job was accepted.
+            raise DeviceError(refusal) from refusal
+        if any(device.arch != first.arch for device in devices):
+            first = max(devices, key=lambda device: self.leases.status(device).idle)
+        return [device for device in devices if device.arch == first.arch]
+
+    def _outwait_neighbour(self, lease: Lease) -> None:
+        with self._waiting() as wait:
+            while reason := self.leases.busy_reason(lease):
+                wait(f"{lease.device.name}: {reason}")
+                time.sleep(POLL_S)
+        self.emit(RUNNING)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[Callable[[str], None]]:
+        """Gives a function to call, with the reason, while there is no idle GPU. The timeout stands still."""
+        start = said_at = time.monotonic()
+        said = None
+
+        def wait(reason: str) -> None:
+            nonlocal said, said_at
+            if self.limits.cancel.is_set():
+                raise Cancelled
+            if time.monotonic() - start > self.settings.max_wait_s:
+                raise JobStopped(ErrorKind.BUSY, f"gave up after {self.settings.max_wait_s:g} s: {reason}")
+            if not said:
+                self.emit(Noted(f"waiting: {reason}"))
+            if not said or (reason != said and time.monotonic() - said_at > 1):
+                said, said_at = reason, time.monotonic()
+                self.emit(Changed({"state": State.QUEUED, "waiting": reason}))
+
+        with self.limits.clock_stopped():
+            yield wait
+
+    @contextmanager
+    def _aside(self, probe: Task, devices: list[Device]) -> Iterator[tuple["Engine", Job]]:
+        """An engine for the probe, and the job that it fills. It is not this job's time, nor its failure."""
+        results = Job(kind="bench", request=probe.request)
+        limits = Limits(self.limits.cancel, probe.request.timeout_s, self.limits.log)
+        (job_dir := self.job_dir / "peak").mkdir(exist_ok=True)
+        with self.limits.clock_stopped():
+            try:
+                yield replace(self, job_dir=job_dir, limits=limits, emit=partial(apply, results)), results
+            except (JobStopped, OSError) as fault:
+                self.emit(Noted(f"the peaks cannot be measured, so rows will have no share of them: {fault}"))
+                for device in devices:
+                    self.peaks.give_up(device)

@@ -1,0 +1,58 @@
+"""The workers that run a job under its lease: one for each version, replaced when they are spoiled."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelyard.gpus import Lease, Watch
+from kernelyard.run.events import Emit, Learned, Warned
+from kernelyard.run.runners.base import STEADY_HEAP
+from kernelyard.run.workers import CodeVersion, Launcher, Worker
+
+
+@dataclass
+class WorkerGroup:
+    versions: list[CodeVersion]
+    lease: Lease
+    launcher: Launcher
+    timed: bool
+    watch: Watch | None
+    wait_until_idle: Callable[[], None]
+    emit: Emit
+    _workers: dict[CodeVersion, Worker] = field(default_factory=dict)
+    _running: ExitStack = field(default_factory=ExitStack)
+
+    def ask(self, version: CodeVersion, op: str, **args: Any) -> Any:
+        return self._workers[version].ask(op, **args)
+
+    def restart(self) -> None:
+        self.close()
+        heap = STEADY_HEAP if self.timed and self.lease.device.vendor == "cpu" else {}
+        for version in self.versions:
+            self._workers[version] = self._running.enter_context(
+                self.launcher.start(version, self.lease, heap)
+            )
+
+    def open(self, version: CodeVersion) -> None:
+        """Has a worker open the device. One at a time, so that the watch can tell which process is which."""
+        with self.watch.admitting(self._workers[version].pid) if self.watch else nullcontext():
+            self.ask(version, "open", device=self.lease.device, timed=self.timed)
+        if self.watch and self.watch.blind_spot:
+            self.emit(Warned(self.watch.blind_spot))
+
+    def describe(self) -> None:
+        self.emit(Learned(self.ask(self.versions[0], "describe")))
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.hang_up()  # Closing a context is slow, so let them do it together.
+        self._workers.clear()
+        self._running.close()
+
+    def outwait_neighbour(self) -> None:
+        """Keeps the lease, but leaves the GPU, so that idleness is judged as it was at the start."""
+        self.close()
+        self.wait_until_idle()
+        if self.watch:
+            self.watch.clear()

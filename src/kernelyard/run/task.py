@@ -1,0 +1,36 @@
+"""What the engine asks of a task. The tasks themselves are in `kernelyard.tasks`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from kernelyard.run.events import Emit
+from kernelyard.run.group import WorkerGroup
+from kernelyard.run.versions import Builder
+from kernelyard.run.workers import CodeVersion
+from kernelyard.schema import Device, Error, Kind, Request
+
+
+@dataclass
+class Task(ABC):
+    """One is made for each job."""
+
+    request: Request
+    timed: ClassVar[bool] = False
+    """Its GPU is watched for neighbours, and has its peaks measured first."""
+
+    @staticmethod
+    @abstractmethod
+    def accepts(kind: Kind, request: Request) -> bool: ...
+
+    @abstractmethod
+    def validate(self, kind: Kind, device: Device) -> None:
+        """Raises Refused, before the job is queued."""
+
+    def build(self, builder: Builder, emit: Emit) -> list[CodeVersion]:
+        """Everything that needs no GPU. Each version gets a worker."""
+        return [builder.build("source", self.request.source)]
+
+    @abstractmethod
+    def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
+        """Runs under the lease. Gives the reason why the job fails, if it does."""

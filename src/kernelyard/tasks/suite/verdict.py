@@ -1,0 +1,57 @@
+"""Whether a suite's job has passed, and whose fault a stop is. A job never passes by doing nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelyard.errors import JobStopped
+from kernelyard.report.wording import row_name
+from kernelyard.schema import Error, ErrorKind, Request, Row, State
+from kernelyard.timing.samples import repeatability
+
+
+class BaselineBroken(Exception):
+    """The baseline cannot be built or run. The candidate is then measured alone."""
+
+
+@contextmanager
+def blamed(version: str, doing: str = "") -> Iterator[None]:
+    """Says what was going on when the job was stopped, and sets a baseline's faults apart."""
+    try:
+        yield
+    except JobStopped as stop:
+        message = f"{stop} ({doing})" if doing else str(stop)
+        ends_both = stop.kind in (ErrorKind.TIMEOUT, ErrorKind.LOG) or stop.kind.state is State.ERROR
+        if version == "baseline" and not ends_both:
+            raise BaselineBroken(f"{stop.kind}: {message}") from stop
+        raise JobStopped(stop.kind, message) from stop
+
+
+def gate_bar(max_slowdown: float, margin: float) -> str:
+    """What it takes to fail, given that no interval is narrower than the timer's repeatability."""
+    return f"over {max_slowdown * 100:g}% plus the timer's margin of {margin * 100:g}%"
+
+
+def judge(every_row: list[Row], request: Request) -> Error | None:
+    def error(kind: ErrorKind, rows: list[Row], what: str) -> Error:
+        first = row_name(rows[0])
+        return Error(kind=kind, message=f"{len(rows)} of {len(every_row)} rows {what}; the first is {first}")
+
+    if rows := [row for row in every_row if row.status in ("wrong", "raised")]:
+        return error(ErrorKind.CHECK, rows, "are wrong or raised")
+    if regressed := [
+        (row, repeatability(mode, timing.timer))
+        for row in every_row
+        for mode, timing in row.timings.items()
+        if timing.change and timing.change.regression
+    ]:
+        bar = gate_bar(request.max_slowdown, min(margin for _, margin in regressed))
+        rows = [row for row, _ in regressed]
+        return error(ErrorKind.REGRESSION, rows, f"are slower than the baseline by {bar}")
+    if rows := [row for row in every_row if row.versus == "lost"]:
+        return error(ErrorKind.REGRESSION, rows, "work only in the baseline")
+    for row in every_row:
+        if row.status == "skipped" and request.impls:
+            return Error(kind=ErrorKind.EMPTY, message=f"{row.impl} was asked for, but skipped: {row.detail}")
+    if not any(row.status == "ok" for row in every_row):
+        return Error(kind=ErrorKind.EMPTY, message="no row ran")
+    return None
