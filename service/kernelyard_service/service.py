@@ -10,6 +10,7 @@ from functools import cache
 
 from kernelyard.errors import Refused
 from kernelyard.node import validate
+from kernelyard.run.events import snapshot
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
 from kernelyard_service.errors import QueueFull, Unable
@@ -76,14 +77,15 @@ class Service:
         """The unfinished jobs: those under way, then the first `limit` of the queue."""
         with self.scheduler.lock:
             placement = self.scheduler.placement
-            active_jobs = sorted(
-                placement.active_jobs.values(), key=lambda f: (f.state != State.RUNNING, f.ticket.rank)
+            started = sorted(
+                placement.active_jobs.values(), key=lambda a: (a.state != State.RUNNING, a.ticket.rank)
             )
             waiting = heapq.nsmallest(limit, placement.queue, key=lambda ticket: ticket.rank)
-        ids = [ticket.id for ticket in (*(active.ticket for active in active_jobs), *waiting)]
+        ids = [ticket.id for ticket in (*(active.ticket for active in started), *waiting)]
         return sorted(self.jobs(Filter(only=ids), len(ids)), key=lambda job: ids.index(job.id))
 
     def cancel(self, job_id: str) -> Job:
+        self.scheduler.halt(job_id)
         if not (job := self.job(job_id)).state.ended:
             self.scheduler.end(job, State.CANCELLED)
         return self.job(job_id)
@@ -132,9 +134,8 @@ class Service:
 
     def _as_now(self, read: Callable[[], list[Job]]) -> list[Job]:
         """Adds what only memory holds of unfinished jobs: their progress, or their place and reason."""
-        active_jobs = (
-            self._active_jobs()
-        )  # Before the store is read, so a job that ends between never looks queued.
+        # Before the store is read, so that a job that ends between never looks queued.
+        active_jobs = self._active_jobs()
         stored = read()
         placement = self.scheduler.placement
         rivals, reason = cache(placement.rivals), cache(placement.reason)
@@ -142,8 +143,8 @@ class Service:
         def current(job: Job) -> Job:
             active = placement.active_jobs.get(job.id) or active_jobs.get(job.id)
             ticket = active.ticket if active else placement.queue.get(job.id)
-            if active and active.snapshot:
-                job = active.snapshot.model_copy(update={"request": job.request})
+            if active and active.job:
+                job = snapshot(active.job).model_copy(update={"request": job.request})
             if ticket and job.state == State.QUEUED:
                 job.place = placement.place(ticket, rivals(ticket.selector))
                 if not active:

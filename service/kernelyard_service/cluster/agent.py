@@ -18,6 +18,7 @@ from distributed.comm.core import connect
 from distributed.utils import get_ip
 
 from kernelyard.node import Node
+from kernelyard.run.events import EVENTS, Event
 from kernelyard.schema import Job
 from kernelyard.sources import upload_path
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
@@ -39,7 +40,9 @@ class _Run:
     since: float = field(default_factory=time.monotonic)
     cancel: threading.Event = field(default_factory=threading.Event)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    snapshot: Job | None = None
+    events: list[Event] = field(default_factory=list)
+    """Those that the service has not had yet."""
+    ended: Job | None = None
     thread: threading.Thread | None = None
 
 
@@ -105,40 +108,35 @@ class Agent:
     async def start(self, run: str, job: str) -> None:
         state, loop, parsed = self._runs[run], asyncio.get_running_loop(), Job.model_validate_json(job)
 
-        def publish(snapshot: Job) -> None:
-            state.snapshot = snapshot
+        def tell(event: Event) -> None:
+            loop.call_soon_threadsafe(state.events.append, event)
             loop.call_soon_threadsafe(state.changed.set)
 
         def work() -> None:
-            ended = self._node.run(
-                parsed,
-                log=state.directory / "log",
-                uploads=state.directory,
-                cancel=state.cancel,
-                on_update=lambda snapshot: None if snapshot.state.ended else publish(snapshot),
-            )
-            logger.info("job %s: %s", ended.id, ended.state)
-            publish(ended)
+            log, uploads = state.directory / "log", state.directory
+            state.ended = self._node.run(parsed, log=log, uploads=uploads, cancel=state.cancel, on_event=tell)
+            logger.info("job %s: %s", parsed.id, state.ended.state)
+            loop.call_soon_threadsafe(state.changed.set)
 
         logger.info("job %s: attempt %d", parsed.id, parsed.attempts)
         state.thread = threading.Thread(target=work, name=parsed.id, daemon=True)
         state.thread.start()
 
     async def poll(self, run: str, offset: int, cancel: bool) -> dict[str, Any]:
-        """More of the log, and the job if it has changed. The ended job comes after all of the log."""
+        """More of the log, and the new events. The ended job comes after all of the log."""
         state = self._runs[run]
         if cancel:
             state.cancel.set()
         path = state.directory / "log"
-        if not read_log(path, offset):
+        if not (state.ended or read_log(path, offset)):
             with suppress(TimeoutError):
                 await asyncio.wait_for(state.changed.wait(), POLL_S)
-        job = state.snapshot if state.changed.is_set() else None
-        log = read_log(path, offset)
-        if job is None or (log and job.state.ended):
-            return {"log": log, "job": None}
         state.changed.clear()
-        return {"log": log, "job": job.model_dump_json()}
+        ended, events = state.ended, EVENTS.dump_json(state.events)
+        state.events.clear()
+        log = read_log(path, offset)
+        job = ended.model_dump_json() if ended and not log else None
+        return {"log": log, "events": events, "job": job}
 
     async def close(self, run: str) -> None:
         if state := self._runs.pop(run, None):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from kernelyard.run.events import EVENTS, Emit
 from kernelyard.schema import Device, DeviceStatus, Job
 from kernelyard.sources import upload_path
 from kernelyard_service.scheduling.nodes import NodeLost
@@ -40,9 +41,7 @@ class RemoteNode:
         self.devices = [Device.model_validate(status) for status in description["statuses"]]
         self.last_seen = time.monotonic()
 
-    def run(
-        self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_update: Callable[[Job], None]
-    ) -> Job:
+    def run(self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_event: Emit) -> Job:
         if (call := self.call) is None:
             raise NodeLost(f"node {self.name} is not connected")
         run, offset = f"{job.id}-{job.attempts}", 0
@@ -53,15 +52,15 @@ class RemoteNode:
                     while data := archive.read(4 * MIB):
                         call("put", run=run, upload=upload, data=data)
             call("start", run=run, job=job.model_dump_json())
-            while not job.state.ended:
+            while True:
                 news = call("poll", run=run, offset=offset, cancel=cancel.is_set())
                 offset += len(news["log"])
                 with suppress(OSError), log.open("ab") as file:  # A full disk costs the log, not the result.
                     file.write(news["log"])
+                for event in EVENTS.validate_json(news["events"]):
+                    on_event(event)
                 if news["job"]:
-                    job = Job.model_validate_json(news["job"])
-                    on_update(job)
-            return job
+                    return Job.model_validate_json(news["job"])
         finally:
             with suppress(NodeLost):
                 call("close", run=run)

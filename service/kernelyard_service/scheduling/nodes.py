@@ -1,7 +1,6 @@
 """The machines that run jobs, as the scheduler sees them."""
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +8,7 @@ from typing import Protocol
 import kernelyard.node
 from kernelyard.errors import Refused
 from kernelyard.gpus import match
+from kernelyard.run.events import Emit
 from kernelyard.schema import Device, DeviceStatus, Job
 from kernelyard_service.settings import ServiceSettings
 
@@ -28,9 +28,7 @@ class Node(Protocol):
 
     def statuses(self) -> list[DeviceStatus]: ...
 
-    def run(
-        self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_update: Callable[[Job], None]
-    ) -> Job:
+    def run(self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_event: Emit) -> Job:
         """Blocks until the job has ended, or raises `NodeLost`."""
 
 

@@ -21,19 +21,19 @@ class ActiveJob:
     ticket: Ticket
     booked: Target
     """The node chooses among its matching devices; this only keeps count."""
-    snapshot: Job | None = None
+    job: Job | None = None
+    """As its events have made it so far. Nobody hears of its end before that is stored."""
     running_at: datetime | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
 
     @property
     def state(self) -> State:
-        return self.snapshot.state if self.snapshot else State.QUEUED
+        return self.job.state if self.job else State.QUEUED
 
     @property
     def target(self) -> Target:
-        job = self.snapshot
-        running = job and job.state == State.RUNNING and job.device
+        running = self.job and self.state == State.RUNNING and self.job.device
         return Target(self.booked.node, running.uuid) if running else self.booked
 
 
@@ -67,7 +67,8 @@ class Placement:
         """The selectors of the unfinished jobs that could take one of this selector's devices."""
         mine = set(self._fleet.targets(selector))
         others = {
-            other for other, _ in (*self.queue.lines, *(f.ticket.line for f in self.active_jobs.values()))
+            other
+            for other, _ in (*self.queue.lines, *(each.ticket.line for each in self.active_jobs.values()))
         }
         return {
             other for other in others if other == selector or mine.intersection(self._fleet.targets(other))
@@ -88,7 +89,7 @@ class Placement:
         active_jobs = [active for active in self.active_jobs.values() if active.target in targets]
         if running := [active.ticket.id for active in active_jobs if active.state == State.RUNNING]:
             return f"behind running job {', '.join(running[:3])}"
-        if why := next((f.snapshot.waiting for f in active_jobs if f.snapshot and f.snapshot.waiting), None):
+        if why := next((each.job.waiting for each in active_jobs if each.job and each.job.waiting), None):
             return why
         if active_jobs:
             return "behind jobs that are building"

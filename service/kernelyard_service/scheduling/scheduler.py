@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from kernelyard.run.events import Event, Learned, apply
 from kernelyard.schema import Error, ErrorKind, Job, State, now
 from kernelyard_service.errors import Unable
 from kernelyard_service.scheduling.nodes import Fleet, NodeLost, Target
@@ -55,15 +56,19 @@ class Scheduler:
             self.placement.queue.add(ticket)
         self.wake()
 
-    def end(self, job: Job, state: State, error: Error | None = None) -> None:
-        """Ends a job from outside. The result is stored first, so a restart cannot bring the job back."""
-        self._finish(job.model_copy(update={"state": state, "error": error, "ended_at": now()}), attempt=None)
-        with self.lock:
-            self.placement.queue.discard(job.id)
-            active = self.placement.active_jobs.get(job.id)
-        if active:
+    def halt(self, job_id: str) -> None:
+        """Has the job's node stop it, and waits until the result, with all that had finished, is stored."""
+        if active := self.placement.active_jobs.get(job_id):
             active.cancel.set()
             active.over.wait(HALT_S)
+
+    def end(self, job: Job, state: State, error: Error | None = None) -> None:
+        """Ends a job from outside. The result is stored first, so a restart cannot bring the job back."""
+        self._finish(_ended(job, state, error), attempt=None)
+        with self.lock:
+            self.placement.queue.discard(job.id)
+            if active := self.placement.active_jobs.get(job.id):
+                active.cancel.set()
 
     def stop(self) -> None:
         """Gives running jobs a while to finish, and puts the rest back in the queue."""
@@ -101,26 +106,22 @@ class Scheduler:
         with self.lock:
             self.placement.statuses, self.placement.paused = statuses, shortage
             while not self.stopping and (active := self.placement.take()):
-                threading.Thread(
-                    target=self._see_through, args=(active,), name=active.ticket.id, daemon=True
-                ).start()
+                name = active.ticket.id
+                threading.Thread(target=self._see_through, args=(active,), name=name, daemon=True).start()
 
     def _give_up(self) -> None:
         patience, tries = self._settings.max_wait_s, self._settings.max_attempts
         cutoff = time.monotonic() - patience
         with self.lock:
-            hopeless = [
-                ticket for ticket in self.placement.queue if ticket.since < cutoff or ticket.deaths >= tries
-            ]
+            hopeless = [each for each in self.placement.queue if each.since < cutoff or each.deaths >= tries]
         for ticket in hopeless:
-            if ticket.deaths >= tries:
-                error = self._died(ticket)
-            else:
-                with self.lock:
-                    reason = self.placement.reason(ticket.selector)
-                error = Error(
-                    kind=ErrorKind.BUSY, message=f"gave up after {patience:g} s in the queue: {reason}"
+            with self.lock:
+                message = (
+                    f"gave up after {patience:g} s in the queue: {self.placement.reason(ticket.selector)}"
                 )
+            error = (
+                self._died(ticket) if ticket.deaths >= tries else Error(kind=ErrorKind.BUSY, message=message)
+            )
             self.end(self._store.get(ticket.id), State.ERROR, error)
 
     def _see_through(self, active: ActiveJob) -> None:
@@ -149,7 +150,7 @@ class Scheduler:
             logger.exception("job %s: could not be run", job.id)
             error = Error(kind=ErrorKind.SERVICE, message=f"the service could not run the job: {fault}")
         if error:
-            job = job.model_copy(update={"state": State.ERROR, "error": error, "ended_at": now()})
+            job = _ended(job, State.ERROR, error)
         # The signal that stops the service may have reached the workers too, so only a pass is believed.
         if job.state.ended and (job.state == State.PASSED or not self.stopping):
             _insist(lambda: self._finish(job, attempt))
@@ -159,28 +160,27 @@ class Scheduler:
         return None
 
     def _run(self, active: ActiveJob, job: Job) -> Job:
-        def on_update(snapshot: Job) -> None:
-            if not snapshot.state.ended:  # Nobody hears of an end before it is stored.
-                snapshot.environment["node"] = node.name
-                active.snapshot = snapshot
-            if snapshot.state == State.RUNNING and not active.running_at:
+        def on_event(event: Event) -> None:
+            with self.lock:
+                apply(job, event)
+            if job.state == State.RUNNING and not active.running_at:
                 active.running_at = now()
                 if self.stopping:  # It got its device between the signal and `stop`.
                     active.cancel.set()
 
         node, log = active.booked.node, self._settings.log(job.id)
+        on_event(Learned({"node": node.name}))
+        active.job = job
         logger.info("job %s: attempt %d on %s", job.id, job.attempts, node.name)
         with log.open("a", encoding="utf-8") as file:
             if job.attempts > 1:
                 print(f"\n--- attempt {job.attempts}, on {node.name} ---", file=file)
         ended = node.run(
-            job, log=log, uploads=self._settings.uploads, cancel=active.cancel, on_update=on_update
+            job, log=log, uploads=self._settings.uploads, cancel=active.cancel, on_event=on_event
         )
-        ended.environment["node"] = node.name
         return Job.model_validate_json(ended.model_dump_json())  # Fails here if it could not be read back.
 
     def _finish(self, job: Job, attempt: int | None) -> None:
-        job = job.model_copy(update={"waiting": None, "place": None})
         if self._store.finish(job, attempt):
             logger.info("job %s: %s%s", job.id, job.state, f" ({job.error.kind})" if job.error else "")
             self._on_end(job)
@@ -189,6 +189,11 @@ class Scheduler:
     def _died(ticket: Ticket) -> Error:
         message = f"the service or its node died {ticket.deaths} times while it had this job"
         return Error(kind=ErrorKind.SERVICE, message=message)
+
+
+def _ended(job: Job, state: State, error: Error | None) -> Job:
+    ending = {"state": state, "error": error, "ended_at": now(), "waiting": None, "place": None}
+    return job.model_copy(update=ending)
 
 
 def _insist(write: Callable[[], T]) -> T:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from kernelyard.schema import Job, Row, TestResult
 
 
@@ -44,6 +46,8 @@ class TestEnded:
 
 Event = Changed | Learned | Noted | Warned | RowEnded | TestEnded
 Emit = Callable[[Event], None]
+EVENTS = TypeAdapter(list[Event])
+"""As a node sends them. No two kinds have the same fields."""
 
 
 def apply(job: Job, event: Event) -> None:

@@ -17,6 +17,7 @@ from kernelyard.settings import Settings
 from kernelyard.sources import pack, upload_path
 from kernelyard_service.cluster.certificate import write_certificate
 from kernelyard_service.cluster.transport import Endpoint
+from tests.service.scheduling.test_progress import STOPPED, cancelled_once_hanging
 from tests.serving import Server, alive, environment, suite_request, until, waiting_for
 
 KERNELYARD = [sys.executable, "-m", "kernelyard"]
@@ -196,3 +197,10 @@ def test_a_node_with_another_certificate_stays_out(cluster, tmp_path):
     assert "stranger" not in {status.node for status in cluster.server.client.gpus()}
     cluster.nodes["stranger"].terminate()
     assert cluster.nodes["stranger"].wait(60) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)
+def test_a_cancel_keeps_what_a_node_had_finished(cluster, kind, request_, finished):
+    job = cancelled_once_hanging(cluster.server, kind, request_)
+    assert (job.state, len(job.rows + job.tests)) == ("cancelled", finished)
