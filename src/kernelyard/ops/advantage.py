@@ -51,10 +51,7 @@ def _check_arguments(*arguments: Any) -> None:
             raise RuntimeError(
                 f"`{name}` must have the shape of `values`, {list(values.shape)}, not {list(tensor.shape)}"
             )
-        if tensor.device != values.device:
-            raise RuntimeError(
-                f"`{name}` must be on the same device as `values`, {values.device}, not {tensor.device}"
-            )
+        native.require_same_device(name, tensor, "`values`", values.device)
 
 
 def _portable(*arguments: Any) -> None:

@@ -41,6 +41,11 @@ def define(schema: str, portable: Callable[..., Any], fake: Callable[..., Any]) 
     return operator
 
 
+def require_same_device(name: str, tensor: torch.Tensor, other: str, device: torch.device) -> None:
+    if tensor.device != device:
+        raise RuntimeError(f"`{name}` must be on the same device as {other}, {device}, not {tensor.device}")
+
+
 def device_arch(device: torch.device) -> str:
     """As builds name it: sm_90, gfx950."""
     properties = torch.cuda.get_device_properties(device)

@@ -47,10 +47,7 @@ def check_arguments(a: Tensor, weight: Tensor, scale: Tensor | None, is_moe: boo
         raise RuntimeError(f"`weight` must have the input's dtype, {a.dtype}, not {weight.dtype}")
     if weight.shape != ((hidden,) if weight.dim() == 1 else (1, hidden)):
         raise RuntimeError(f"`weight` must have shape [{hidden}] or [1, {hidden}], not {list(weight.shape)}")
-    if weight.device != a.device:
-        raise RuntimeError(
-            f"`weight` must be on the same device as input `a`, {a.device}, not {weight.device}"
-        )
+    native.require_same_device("weight", weight, "input `a`", a.device)
     if scale is None:
         return
     if scale.dtype != torch.float32:

@@ -1,6 +1,6 @@
 """RMSNorm and conversion to fp8 in the forms that inference engines need."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -51,10 +51,7 @@ def _groups(a: Tensor) -> int:
 
 def _check_written(name: str, tensor: Tensor, a: Tensor, dtype: torch.dtype, width: int) -> None:
     """The same rules as check_written in csrc/bind_rmsnorm.h, which serves GPU tensors."""
-    if tensor.device != a.device:
-        raise RuntimeError(
-            f"`{name}` must be on the same device as input `a`, {a.device}, not {tensor.device}"
-        )
+    native.require_same_device(name, tensor, "input `a`", a.device)
     if tensor.dtype != dtype:
         raise RuntimeError(f"`{name}` must have dtype {dtype}, not {tensor.dtype}")
     if tensor.shape != (*a.shape[:-1], width):
@@ -66,15 +63,8 @@ def _check_written(name: str, tensor: Tensor, a: Tensor, dtype: torch.dtype, wid
         raise RuntimeError(f"`{name}` must be contiguous")
 
 
-def _check(
-    a: Tensor,
-    weight: Tensor,
-    scale: Tensor | None,
-    residual: Tensor | None,
-    out: Tensor,
-    scales: Tensor | None,
-    *_: object,
-) -> None:
+def _check(*arguments: Any) -> None:
+    a, weight, scale, residual, out, scales, _eps, _pdl = arguments
     if (scale is None) == (scales is None):
         raise RuntimeError("give either `scale` or `scales`")
     if scale is not None and scale.numel() != 1:
@@ -87,21 +77,12 @@ def _check(
         _check_written("scales", scales, a, torch.float32, 1 if scales.shape[-1:] == (1,) else _groups(a))
 
 
-def _portable(
-    a: Tensor,
-    weight: Tensor,
-    scale: Tensor | None,
-    residual: Tensor | None,
-    out: Tensor,
-    scales: Tensor | None,
-    eps: float,
-    pdl: bool,
-) -> None:
-    _check(a, weight, scale, residual, out, scales)
-    span: Literal["token", "group"] = "group" if scales is not None and scales.shape[-1] > 1 else "token"
-    result, chosen = reference.rmsnorm_quant(
-        a, weight, eps, span if scale is None else scale, residual=residual
-    )
+def _portable(*arguments: Any) -> None:
+    _check(*arguments)
+    a, weight, scale, residual, out, scales, eps, _pdl = arguments
+    if scale is None:
+        scale = "group" if scales.shape[-1] > 1 else "token"
+    result, chosen = reference.rmsnorm_quant(a, weight, eps, scale, residual=residual)
     out.copy_(result)
     if scales is not None:
         scales.copy_(chosen)
