@@ -2,6 +2,7 @@
 
 from kernelyard.schema import SuiteInfo, Value
 
+_DTYPES: list[Value] = ["bfloat16", "float16"]
 RMSNORM = SuiteInfo(
     name="rmsnorm",
     description="RMSNorm, a static scale and conversion to fp8, in one kernel",
@@ -9,7 +10,7 @@ RMSNORM = SuiteInfo(
     cpu_params={"batch": [16, 64, 256]},
     optional_params=["dtype", "is_moe"],
     ranges={"hidden": (1, 65_536), "batch": (1, 2**31 - 1)},
-    choices={"dtype": ["bfloat16", "float16"], "is_moe": [False, True]},
+    choices={"dtype": _DTYPES, "is_moe": [False, True]},
     impls=[
         *("kernelyard", "triton", "torch", "aiter", "flashinfer", "hpc", "torch_compile", "cast"),
         *("kernelyard_pdl", "triton_pdl", "flashinfer_pdl"),
@@ -24,11 +25,7 @@ RMSNORM_QUANT = SuiteInfo(
     cpu_params=RMSNORM.cpu_params,
     optional_params=["dtype", "scale", "residual"],
     ranges=RMSNORM.ranges,
-    choices={
-        "dtype": RMSNORM.choices["dtype"],
-        "scale": ["token", "group", "static"],
-        "residual": [False, True],
-    },
+    choices={"dtype": _DTYPES, "scale": ["token", "group", "static"], "residual": [False, True]},
     impls=["kernelyard", "torch", "torch_compile"],
     default_impls=["kernelyard", "torch"],
 )

@@ -24,9 +24,8 @@ def find_solution(problem: Path) -> Path | None:
     files = sorted(problem.parent.glob("*.py"))
     found = [path for path in files if DEFINES_SOLUTION.search(path.read_bytes())]
     others = set(files) - set(found)
-    named = [path for path in found if _named_after(path, problem)] or [
-        path for path in found if not any(_named_after(path, other) for other in others)
-    ]
+    named = [path for path in found if _named_after(path, problem)]
+    named = named or [path for path in found if not any(_named_after(path, other) for other in others)]
     if len(named) > 1:
         raise Refused(
             f"several files define ModelNew ({', '.join(path.name for path in named)}); "

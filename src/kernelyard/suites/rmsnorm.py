@@ -123,7 +123,7 @@ def cast(device: torch.device) -> list[Function]:
     return cast_launchers(ops.fp8_dtype(device))
 
 
-# A graph of like kernels is the best case for it, so these columns compare only with each other.
+# A graph of like kernels is the best case for it, so these implementations compare only with each other.
 PDL = Options(differs="programmatic dependent launch", default=False)
 
 

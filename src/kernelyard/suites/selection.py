@@ -1,4 +1,4 @@
-"""The cases and columns that a request picks from a suite."""
+"""The cases and implementations that a request picks from a suite."""
 
 import itertools
 import json

@@ -53,9 +53,9 @@ class Impl:
     cost: Function | None = None
     tolerance: Tolerance | None = None
     differs: str | None = None
-    """How its work differs from the other columns', such as "bf16 out"."""
+    """How its work differs from the other implementations', such as "bf16 out"."""
     requires: str | None = None
-    """A module without which the column is skipped."""
+    """A module without which the implementation is skipped."""
     default: bool = True
     """False: it runs only when asked for."""
     check: Function | None = None
@@ -126,21 +126,23 @@ class Suite:
         return function
 
     def impl(self, name: str, **options: Unpack[Options]) -> Callable[[F], F]:
-        """Adds a column. The function takes the arguments that `inputs` makes."""
+        """Adds an implementation. The function takes the arguments that `inputs` makes."""
+        add_setup = self.setup(name, **options)
 
         def add(function: F) -> F:
-            self.setup(name, **options)(lambda: function)
+            add_setup(lambda: function)
             return function
 
-        _check_name(name)
         return add
 
     def setup(self, name: str, **options: Unpack[Options]) -> Callable[[F], F]:
-        """Adds a column that needs untimed work for each case, such as making a model.
+        """Adds an implementation that needs untimed work for each case, such as making a model.
 
         The function takes the parameters that it names, and `device`, and returns the callable to time. If it
         returns a list of them, the fastest is kept.
         """
+        if not isinstance(name, str):
+            raise TypeError('an implementation needs a name, as in @suite.impl("name")')
 
         def add(function: F) -> F:
             if name in self.impls:
@@ -149,7 +151,6 @@ class Suite:
             self.impls[name] = Impl(name, function, **options)
             return function
 
-        _check_name(name)
         return add
 
     def written_positions(self, reference: Function | None, function: Function | None = None) -> list[int]:
@@ -157,9 +158,7 @@ class Suite:
 
     def scratch_positions(self, impl: Impl, reference: Function | None, function: Function) -> list[int]:
         shared = _positions("scratch", self.scratch, {"reference": reference, "implementation": function})
-        own = _positions(
-            "scratch", _listed(impl.scratch), {"implementation": function, "reference": reference}
-        )
+        own = _positions("scratch", impl.scratch, {"implementation": function, "reference": reference})
         return shared + own
 
     def info(self) -> SuiteInfo:
@@ -213,7 +212,7 @@ def argument_names(function: Function) -> list[str]:
     ]
 
 
-def _positions(option: str, entries: list[str | int], functions: Mapping[str, Function | None]) -> list[int]:
+def _positions(option: str, entries: Positions, functions: Mapping[str, Function | None]) -> list[int]:
     """A name is looked up in each function in turn."""
     named = {role: argument_names(function) for role, function in functions.items() if function}
 
@@ -224,7 +223,7 @@ def _positions(option: str, entries: list[str | int], functions: Mapping[str, Fu
         known = " and ".join(f"the {role} takes {', '.join(names)}" for role, names in named.items())
         raise ValueError(f"{option} names {entry!r}, but {known}")
 
-    return [position(entry) if isinstance(entry, str) else entry for entry in entries]
+    return [position(entry) if isinstance(entry, str) else entry for entry in _listed(entries)]
 
 
 def _listed(entries: Positions) -> list[str | int]:
@@ -257,8 +256,3 @@ def _checked(tolerance: Tolerance | None) -> Tolerance | None:
         if value is not None and not 0 <= value <= MAX_TOLERANCE:
             raise ValueError(f"tolerance {value} is not between 0 and {MAX_TOLERANCE}")
     return tolerance
-
-
-def _check_name(name: object) -> None:
-    if not isinstance(name, str):
-        raise TypeError('a column needs a name, as in @suite.impl("name")')

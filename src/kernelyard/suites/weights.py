@@ -58,9 +58,8 @@ def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
 
 
 def _constants(state: dict[str, Tensor]) -> list[_Constant]:
-    floats = {
-        name: t
+    return [
+        _Constant(name, t, t.max().item())
         for name, t in state.items()
-        if not nn.parameter.is_lazy(t) and t.is_floating_point() and t.numel()
-    }
-    return [_Constant(name, t, t.max().item()) for name, t in floats.items() if t.min() == t.max()]
+        if not nn.parameter.is_lazy(t) and t.is_floating_point() and t.numel() and t.min() == t.max()
+    ]
