@@ -155,9 +155,8 @@ class Kernel:
         previous = cuda._exchange_device(device)
         try:
             # Cheaper than building a torch.cuda.Stream.
-            error = self._launch(
-                self._pack(*shape, self._torch._C._cuda_getCurrentRawStream(device), *values)
-            )
+            stream = self._torch._C._cuda_getCurrentRawStream(device)
+            error = self._launch(self._pack(*shape, stream, *values))
         finally:
             cuda._maybe_exchange_device(previous)
         if error:

@@ -54,11 +54,10 @@ class Arguments:
         self._make = make
         self._device = device
         self.values = self.draw() if values is None else values
-        if beyond := [
-            position for position in written if not -len(self.values) <= position < len(self.values)
-        ]:
-            raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {len(self.values)}")
-        self.positions = list(dict.fromkeys(position % len(self.values) for position in written))
+        count = len(self.values)
+        if beyond := [position for position in written if not -count <= position < count]:
+            raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {count}")
+        self.positions = list(dict.fromkeys(position % count for position in written))
         for value in self.written(self.values):
             if value is not None and not tensors_in(value):
                 raise TypeError(f"`writes` lists a {type(value).__name__}; only tensors can be checked")

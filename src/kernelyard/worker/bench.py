@@ -131,10 +131,9 @@ class Bench:
     ) -> dict[Mode, Timer]:
         for variant in variants:
             gpu.warm_up(partial(variant, *arguments.values))
+        timer = partial(GraphTimer, gpu, checker=checker, output_bytes=output_bytes)
         # Capture can miss work in silence, such as a side stream's. The plain calls were right.
-        probe = GraphTimer(
-            gpu, variants[0], [arguments], checker, cold=True, call_us=1, output_bytes=output_bytes
-        )
+        probe = timer(variants[0], [arguments], cold=True, call_us=1)
         try:
             probe.check()
         except RowFailed as failure:
@@ -143,10 +142,9 @@ class Bench:
 
         by_size = max(MIN_CALLS, min(MAX_CALLS, INPUT_BYTES // max(1, arguments.nbytes)))
         by_memory = MEMORY_SHARE * gpu.total_bytes / max(1, arguments.nbytes + output_bytes)
-        sets = self._arguments(
-            arguments.positions, max(1, int(min(by_size, by_memory, MAX_GRAPH_US / call_us)))
-        )
-        timer = partial(GraphTimer, gpu, checker=checker, call_us=call_us, output_bytes=output_bytes)
+        calls = max(1, int(min(by_size, by_memory, MAX_GRAPH_US / call_us)))
+        sets = self._arguments(arguments.positions, calls)
+        timer = partial(timer, call_us=call_us)
         function = _fastest(variants, lambda variant: timer(variant, sets, cold=True))
         return {
             "cold": timer(function, sets, cold=True),
@@ -161,13 +159,9 @@ class Bench:
         timers: dict[Mode, Timer] = {"call": CallTimer(function, arguments, checker, "wall")}
         if self.gpu:
             # Beside very large arguments the cache is nothing, and a second set might not fit.
-            forerunner = (
-                self._arguments(arguments.positions, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
-            )
-            timers["cold"] = ProfilerTimer(
-                function, arguments, checker, self.gpu, cold=True, forerunner=forerunner
-            )
-            timers["hot"] = ProfilerTimer(function, arguments, checker, self.gpu, cold=False)
+            spare = self._arguments(arguments.positions, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
+            timer = partial(ProfilerTimer, function, arguments, checker, self.gpu)
+            timers |= {"cold": timer(cold=True, forerunner=spare), "hot": timer(cold=False)}
         return timers
 
     def _arguments(self, written: list[int], count: int) -> list[Arguments]:

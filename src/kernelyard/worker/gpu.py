@@ -115,9 +115,8 @@ class Gpu:
 
     def launch_floor_us(self) -> float:
         """What the smallest kernel costs in a graph just now."""
-        return (
-            statistics.median(time_spans(6, self._calibration.replay, self.flush)[1:]) / CALIBRATION_LAUNCHES
-        )
+        spans = time_spans(6, self._calibration.replay, self.flush)[1:]
+        return statistics.median(spans) / CALIBRATION_LAUNCHES
 
     def make_room(self) -> None:
         """Between cases. Memory is kept for reuse while there is plenty, because freeing disturbs timings."""

@@ -22,7 +22,7 @@ from kernelyard.worker.checks.outputs import (
     written_of,
 )
 from kernelyard.worker.checks.reference import Reference, Study, SuiteFailed
-from kernelyard.worker.checks.tensors import address, copy_of, poison, same_bits
+from kernelyard.worker.checks.tensors import address, copy_of, poison, same_bits, synchronize
 from kernelyard.worker.protocol import RowFailed
 
 # An optimizer's constants, such as 1 - 0.999, lose digits in float32 that its weights do not.
@@ -50,7 +50,7 @@ class Checker:
         for _ in range(2):
             arguments.refresh()
             before = arguments.snapshot()
-            self.synchronize()
+            synchronize(self.device)
             result = function(*arguments.values)
             self.verify(result, arguments, before)
             outputs = own_outputs(result, arguments)
@@ -64,9 +64,9 @@ class Checker:
         """A result remembered by its arguments' versions is right, but timed calls would do no work."""
 
         def results() -> list[Tensor]:
-            self.synchronize()
+            synchronize(self.device)
             returned = function(*arguments.values)
-            self.synchronize()
+            synchronize(self.device)
             return [copy_of(output) for output in own_outputs(returned, arguments)]
 
         def same(first: list[Tensor], second: list[Tensor]) -> bool:
@@ -88,7 +88,7 @@ class Checker:
 
     def verify(self, result: Any, arguments: Arguments, before: Values) -> None:
         """`before` is a snapshot from before the call. The reference runs on it, and only afterwards."""
-        self.synchronize()
+        synchronize(self.device)
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor) and type(leaf) not in (Tensor, torch.nn.Parameter):
                 raise self.wrong(
@@ -99,11 +99,10 @@ class Checker:
         got = tree_map_only(Tensor, copy_of, result)
         written = {at: tree_map_only(Tensor, copy_of, arguments.values[at]) for at in writes}
         if (position := arguments.undeclared_write(before)) is not None:
+            name = self.name(position)
             if position in arguments.positions:
-                raise self.wrong(
-                    f"it wrote outside {self.name(position)}, in the storage of which that is a view"
-                )
-            raise self.wrong(f"it changed {self.name(position)}, which is in neither `writes` nor `scratch`")
+                raise self.wrong(f"it wrote outside {name}, in the storage of which that is a view")
+            raise self.wrong(f"it changed {name}, which is in neither `writes` nor `scratch`")
         after = tuple(written.get(position, value) for position, value in enumerate(arguments.values))
         if self.check:
             self._run_own_check(self.check, result, got, after, arguments, before)
@@ -118,10 +117,6 @@ class Checker:
 
     def name(self, position: int) -> str:
         return f"argument {position}" + (f" (`{self.names[position]}`)" if position < len(self.names) else "")
-
-    def synchronize(self) -> None:
-        if self.device.type != "cpu":
-            torch.cuda.synchronize()
 
     def wrong(self, problem: str, *, fatal: bool = False) -> RowFailed:
         return RowFailed("wrong", f"{problem} (seed {self.seed})", fatal)
@@ -146,9 +141,8 @@ class Checker:
             problem = mismatch(ours.tensor, theirs.tensor, tolerance)
             if problem and theirs.tensor.numel() < STRETCH and theirs.tensor.dtype in TOLERANCES:
                 # Too few elements to show how large such values are, so other inputs must.
-                problem = mismatch(
-                    ours.tensor, theirs.tensor, tolerance, reference.typical_size(index, arguments)
-                )
+                typical = reference.typical_size(index, arguments)
+                problem = mismatch(ours.tensor, theirs.tensor, tolerance, typical)
             if (start := starts.get(index - len(results))) is not None:
                 allowed = _change_tolerance(tolerance, before)
                 if in_change := change_mismatch(ours.tensor, theirs.tensor, start, allowed):

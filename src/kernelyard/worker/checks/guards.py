@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelyard.worker.arguments import tensors_in
 from kernelyard.worker.checks.pages import isolated_bytes
-from kernelyard.worker.checks.tensors import INTEGERS, address, raw
+from kernelyard.worker.checks.tensors import INTEGERS, address, raw, synchronize
 
 Key = str | int
 """An argument's name, or an allocation's number within the call."""
@@ -128,15 +128,10 @@ class Guards(TorchDispatchMode):
         return self._device.type != "cpu" and torch.cuda.is_current_stream_capturing()
 
     def _movable(self, tensor: Tensor) -> bool:
-        ordinary = type(tensor) in (Tensor, torch.nn.Parameter) and not (
-            tensor.is_nested or tensor.is_quantized
-        )
-        return (
-            ordinary
-            and tensor.device.type == self._device.type
-            and not tensor._is_zerotensor()
-            and bool(address(tensor))
-        )
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_nested or tensor.is_quantized:
+            return False
+        on_device = tensor.device.type == self._device.type
+        return on_device and not tensor._is_zerotensor() and bool(address(tensor))
 
     def _guarded_copy(self, key: Key, tensor: Tensor, blank: bool) -> UntypedStorage:
         gone = [region for region in self.regions if region.guards and not region.storage()]
@@ -150,9 +145,8 @@ class Guards(TorchDispatchMode):
             start = (len(memory) - size) // PAGED_ALIGNMENT * PAGED_ALIGNMENT * (self._layout.side == "after")
         else:
             start = _aligned(min(max(size, LEAST_GUARD_BYTES), MOST_GUARD_BYTES))
-            total = 2 * start + _aligned(
-                size
-            )  # A loop's temporaries reuse their memory, as they do unguarded.
+            total = 2 * start + _aligned(size)
+            # A loop's temporaries reuse their memory, as they do unguarded.
             memory = raw(freed[total]) if total in freed else tensor.new_empty(total, dtype=torch.uint8)
         parts: dict[Part, Tensor] = {"before": memory[:start], "inside": memory[start : start + size]}
         parts["after"] = memory[start + size :]
@@ -165,7 +159,7 @@ class Guards(TorchDispatchMode):
         storage: UntypedStorage = memory.untyped_storage()[start : start + size]
         description = f"{str(tensor.dtype).removeprefix('torch.')} tensor of shape {list(tensor.shape)}"
         self.regions.append(Region(key, description, tensor.element_size(), weakref.ref(storage), guards))
-        self._synchronize()  # The call may use it on another stream.
+        synchronize(self._device)  # The call may use it on another stream.
         return storage
 
     def _fill(self, piece: Tensor, key: Key, part: Part, dtype: torch.dtype) -> None:
@@ -177,26 +171,21 @@ class Guards(TorchDispatchMode):
             piece.fill_(LARGE_BYTE + own)
         elif own and dtype.is_floating_point and dtype.itemsize > 1 and len(piece) % dtype.itemsize == 0:
             # A signalling NaN, whose bits change even if a kernel only adds to it.
-            infinity = (
-                torch.tensor(torch.inf, dtype=dtype, device="cpu").view(INTEGERS[dtype.itemsize]).item()
-            )
-            piece.view(INTEGERS[dtype.itemsize]).fill_(infinity + own)
+            integer = INTEGERS[dtype.itemsize]
+            infinity = torch.tensor(torch.inf, dtype=dtype, device="cpu").view(integer).item()
+            piece.view(integer).fill_(infinity + own)
         else:
             piece.fill_(0xFF)
 
     def _inspect(self, regions: list[Region]) -> None:
         if regions:
-            self._synchronize()
+            synchronize(self._device)
         for region in regions:
             for side, (guard, expected) in region.guards.items():
                 if not torch.equal(guard, expected):
                     changed = (guard != expected).nonzero() // region.itemsize
                     self._overruns.append(Overrun(region, side, len(changed.unique())))
             region.guards = {}
-
-    def _synchronize(self) -> None:
-        if self._device.type != "cpu":
-            torch.cuda.synchronize()
 
 
 def _aligned(size: int) -> int:

@@ -16,7 +16,7 @@ from kernelyard.worker.checks.guards import Guards, Key, Layout, Part, Side
 from kernelyard.worker.checks.outputs import results_of
 from kernelyard.worker.checks.pages import release_pages
 from kernelyard.worker.checks.reference import Reference
-from kernelyard.worker.checks.tensors import address
+from kernelyard.worker.checks.tensors import address, synchronize
 from kernelyard.worker.protocol import RowFailed
 
 SIDES: dict[Side, str] = {"after": "past the end of", "before": "before the start of"}
@@ -42,17 +42,9 @@ def check_memory(checker: Checker, function: Function, arguments: Arguments, *, 
     try:
         MemoryCheck(checker, function, arguments, values).run(pages=pages)
     except Unguardable as error:
-        checker.synchronize()
+        synchronize(checker.device)
         cause = describe(error.__cause__ or error).partition("\n")[0]
         checker.warnings.setdefault(f"its memory accesses were not checked: under guards, it raises {cause}")
-
-
-@dataclass(frozen=True)
-class _Call:
-    result: Any
-    arguments: Arguments
-    labels: dict[Key, str]
-    """What a message calls each guarded tensor."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +67,12 @@ class MemoryCheck:
                 self._probe_pages(label, [key for key in labels if labels[key] == label], side)
 
     def _verified(self, layout: Layout) -> tuple[dict[Key, str], RowFailed | None]:
-        call = self._call(layout)
+        result, arguments, labels = self._call(layout)
         try:
-            self.checker.verify(call.result, call.arguments, duplicate(self.values))
+            self.checker.verify(result, arguments, duplicate(self.values))
         except RowFailed as failure:
-            return call.labels, failure.with_traceback(None)  # Its frames hold large tensors.
-        return call.labels, None
+            return labels, failure.with_traceback(None)  # Its frames hold large tensors.
+        return labels, None
 
     def _explained(self, failure: RowFailed, layout: Layout, labels: dict[Key, str]) -> RowFailed:
         """If it is right where unwritten memory is zero, finds the part that makes it wrong."""
@@ -103,7 +95,7 @@ class MemoryCheck:
                 raise self.checker.wrong(f"it reads {SIDES[side]} {label}; {advice}", fatal=True) from error
             raise
 
-    def _call(self, layout: Layout) -> _Call:
+    def _call(self, layout: Layout) -> tuple[Any, Arguments, dict[Key, str]]:
         values, guards = duplicate(self.values), Guards(self.checker.device, layout)
         moved: dict[int, UntypedStorage] = {}
         try:
@@ -114,7 +106,7 @@ class MemoryCheck:
                 guards.adopt(self.checker.name(position), group, moved)
             del old
             arguments = self.arguments.holding(values)
-            self.checker.synchronize()
+            synchronize(self.checker.device)
             only_arguments = layout.paged and all(isinstance(key, str) for key in layout.paged)
             with nullcontext() if only_arguments else guards:
                 result = self.function(*values)
@@ -122,7 +114,7 @@ class MemoryCheck:
             raise
         except Exception as error:
             raise Unguardable from error
-        self.checker.synchronize()
+        synchronize(self.checker.device)
         labels = _labels(guards, result)
         for overrun in guards.overruns():
             region = overrun.region
@@ -130,10 +122,11 @@ class MemoryCheck:
             where = f"{SIDES[overrun.side]} {label}, a {region.description}"
             count = f"{overrun.elements} element{'s' * (overrun.elements > 1)}"
             raise OutOfBounds("wrong", str(self.checker.wrong(f"it writes {count} {where}")))
-        return _Call(result, arguments, labels)
+        return result, arguments, labels
 
 
 def _labels(guards: Guards, result: Any) -> dict[Key, str]:
+    """What a message calls each guarded tensor."""
     try:
         returned = {address(output.tensor): output.label for output in reversed(results_of(result))}
     except (TypeError, ValueError, RuntimeError):  # Objects that only the suite's own check can read.

@@ -48,9 +48,7 @@ def written_of(values: Values, writes: Mapping[int, str | int]) -> list[Output]:
 def tolerances_for(outputs: list[Output], tolerance: Tolerance | None) -> list[float | None]:
     if not isinstance(tolerance, Mapping | Sequence):
         return [tolerance] * len(outputs)
-    given: Mapping[Any, float | None] = (
-        tolerance if isinstance(tolerance, Mapping) else dict(enumerate(tolerance))
-    )
+    given = dict(tolerance.items() if isinstance(tolerance, Mapping) else enumerate(tolerance))
     known = dict.fromkeys(key for output in outputs for key in output.keys)
     for key in given.keys() - known.keys():
         raise ValueError(

@@ -95,10 +95,8 @@ class Reference:
                 return False
             untouched = kept & (bits(others[place]) == bits(filled))
             bits(others[place]).copy_(torch.where(untouched, bits(start), bits(others[place])))
-            same = (
-                same_bits(a, b.tensor) or not mismatch(a, b.tensor)
-                for a, b in zip(others, outputs, strict=True)
-            )
+            pairs = zip(others, (output.tensor for output in outputs), strict=True)
+            same = (same_bits(a, b) or not mismatch(a, b) for a, b in pairs)
             if untouched.all() or not all(same):
                 return False
         return True
@@ -112,20 +110,16 @@ class Reference:
         tolerance: Tolerance | None,
     ) -> list[str]:
         """Only the largest outputs count: a scale that is handed back beside a result weakens nothing."""
-        inputs = [
-            (name, tensor)
-            for name, value in zip(names, arguments.values, strict=True)
-            for tensor in tensors_in(value)
-        ]
+        named = zip(names, arguments.values, strict=True)
+        inputs = [(name, tensor) for name, value in named for tensor in tensors_in(value)]
         if not inputs:
             return []
         written = self._written(arguments.values)
         first_written = len(outputs) - len(written)
         largest = max((output.tensor.numel() for output in outputs), default=0)
         others, found = self.outputs(arguments.draw()), []
-        for index, (output, allowed) in enumerate(
-            zip(outputs, tolerances_for(outputs, tolerance), strict=True)
-        ):
+        tolerances = tolerances_for(outputs, tolerance)
+        for index, (output, allowed) in enumerate(zip(outputs, tolerances, strict=True)):
             if not output.tensor.numel() or output.tensor.numel() < largest:
                 continue
             if index - first_written in updated:
@@ -153,7 +147,6 @@ def _passes_for(candidate: Tensor, wanted: Tensor, tolerance: float | None) -> b
     if not wanted.is_floating_point() or wanted.element_size() == 1:
         return same_bits(candidate, wanted)
     # Nearly always they are far apart, which a sample shows at little cost.
-    ours, theirs = (
-        plain(each).flatten()[:: each.numel() // SAMPLE | 1].double() for each in (candidate, wanted)
-    )
+    step = wanted.numel() // SAMPLE | 1
+    ours, theirs = (plain(each).flatten()[::step].double() for each in (candidate, wanted))
     return not (ours - theirs).norm() > theirs.norm() / 4 and mismatch(candidate, wanted, tolerance) is None

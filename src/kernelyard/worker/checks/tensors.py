@@ -64,6 +64,11 @@ def raw(tensor: Tensor) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.cuda.synchronize()
+
+
 @torch.inference_mode()
 def poison(outputs: list[Tensor]) -> None:
     for output in outputs:
