@@ -17,19 +17,20 @@ def history(
         list[str] | None,
         Option("--param", "-p", metavar="NAME=VALUE", help="The case. If several match, they are listed."),
     ] = None,
-    impl: Annotated[list[str] | None, Option(metavar="NAME", help="Only this column.")] = None,
+    impl: Annotated[list[str] | None, Option(metavar="NAME", help="Only this implementation.")] = None,
     mode: Annotated[Mode | None, Option(help="Only this mode.")] = None,
     device: Annotated[str | None, Option(help="Only models whose name has this, such as H100.")] = None,
     label: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Only jobs with this label.")
     ] = None,
-    limit: Annotated[int, Option(min=1, help="How many of each column's newest figures.")] = 20,
+    limit: Annotated[int, Option(min=1, help="How many of each implementation's newest figures.")] = 20,
     format: Annotated[Literal["text", "md", "json"], Option(help="What to print.")] = "text",
     server: Server = None,
 ) -> None:
     """Print a case's latency across a service's jobs."""
-    case, labels = dict(pairs("-p", param)), dict(pairs("--label", label))
-    for name, value in pairs("-p", param):
+    given, labels = pairs("-p", param), dict(pairs("--label", label))
+    case = dict(given)
+    for name, value in given:
         if value != case[name]:
             raise Refused(
                 f"history shows one case, but -p gives {name} two values; leave it out to list them"

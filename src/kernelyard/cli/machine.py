@@ -16,18 +16,12 @@ from kernelyard.errors import Refused
 from kernelyard.schema import DeviceStatus
 from kernelyard.settings import Settings
 
+Backend = Annotated[str | None, Option(metavar="cuda|rocm", help="Default: the installed PyTorch's.")]
+Archs = Annotated[list[str] | None, Option(help="Such as sm_90 or gfx950. Default: the GPUs present.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Put the library here, as well as in the cache.")]
 
-def build(
-    backend: Annotated[
-        str | None, Option(metavar="cuda|rocm", help="Default: the installed PyTorch's.")
-    ] = None,
-    arch: Annotated[
-        list[str] | None, Option(help="Such as sm_90 or gfx950. Default: the GPUs present.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Put the library here, as well as in the cache.")
-    ] = None,
-) -> None:
+
+def build(backend: Backend = None, arch: Archs = None, out: Out = None) -> None:
     """Build the extension, and print its path. No GPU is needed."""
     from kernelyard.builder import BuildError, build_extension, default_target
 
@@ -105,20 +99,12 @@ def doctor() -> None:
         [(kit.name, kit.version or "-", kit.home or "not found", kit.detail) for kit in report.toolkits],
     )
     print()
-    if report.builds:
-        print_table(
-            ["extension", "toolkit", "targets", "operators", "path"],
-            [
-                (
-                    built.backend,
-                    built.toolkit_version,
-                    " ".join(built.archs),
-                    " ".join(built.operators),
-                    built.path,
-                )
-                for built in report.builds
-            ],
-        )
+    builds = [
+        (built.backend, built.toolkit_version, " ".join(built.archs), " ".join(built.operators), built.path)
+        for built in report.builds
+    ]
+    if builds:
+        print_table(["extension", "toolkit", "targets", "operators", "path"], builds)
     else:
         print("The extension is not built. A GPU job builds it, and so does `kernelyard build`.")
     print()
@@ -126,17 +112,9 @@ def doctor() -> None:
 
 
 def _print_devices(devices: list[DeviceStatus]) -> None:
-    print_table(
-        ["device", "arch", "uuid", "state", "why", "peaks"],
-        [
-            (
-                f"{device.name} on {device.node}" if device.node else device.name,
-                device.arch,
-                device.uuid,
-                "idle" if device.idle else "busy",
-                device.reason,
-                " ".join(f"{name}={peak:g}" for name, peak in device.peaks.items()),
-            )
-            for device in devices
-        ],
-    )
+    rows = []
+    for device in devices:
+        name = f"{device.name} on {device.node}" if device.node else device.name
+        peaks = " ".join(f"{probe}={peak:g}" for probe, peak in device.peaks.items())
+        rows.append((name, device.arch, device.uuid, "idle" if device.idle else "busy", device.reason, peaks))
+    print_table(["device", "arch", "uuid", "state", "why", "peaks"], rows)
