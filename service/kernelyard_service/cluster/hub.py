@@ -73,7 +73,7 @@ class Hub(SchedulerPlugin):
         self._lost.pop(worker).set_result(None)
 
     async def _listen(self, endpoint: Endpoint) -> Scheduler:
-        scheduler = Scheduler(
+        scheduler: Scheduler = await Scheduler(
             host=endpoint.host,
             port=endpoint.port,
             protocol=endpoint.protocol,
@@ -82,7 +82,6 @@ class Hub(SchedulerPlugin):
             plugins=[self],
             **NO_DASHBOARD,
         )
-        await scheduler
         return scheduler
 
     def _attend(self, worker: str, lost: Future[None]) -> None:
@@ -110,9 +109,8 @@ class Hub(SchedulerPlugin):
         names = (description["name"] + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         with self._roster_lock:
             nodes = self._fleet.nodes
-            node = RemoteNode(
-                next(name for name in names if name not in nodes or not nodes[name].connected), []
-            )
+            name = next(name for name in names if name not in nodes or not nodes[name].connected)
+            node = RemoteNode(name, [])
             node.update(description)
             node.call = call
             self._fleet.nodes = nodes | {node.name: node}
@@ -120,9 +118,8 @@ class Hub(SchedulerPlugin):
         return node
 
     def _save(self) -> None:
-        known = {
-            name: node.devices for name, node in self._fleet.nodes.items() if isinstance(node, RemoteNode)
-        }
+        nodes = self._fleet.nodes
+        known = {name: node.devices for name, node in nodes.items() if isinstance(node, RemoteNode)}
         draft = self._roster.with_suffix(".new")
         with suppress(OSError):  # A full disk must not keep nodes out.
             draft.write_bytes(_ROSTER.dump_json(known))

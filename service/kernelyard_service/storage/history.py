@@ -121,9 +121,8 @@ def _count_jobs(connection: sa.Connection, label: tuple[str, str]) -> int:
 
 
 def _job_at(connection: sa.Connection, seq: int) -> Job:
-    return Job.model_validate_json(
-        connection.scalars(sa.select(jobs.c.summary).where(jobs.c.seq == seq)).one()
-    )
+    summary = sa.select(jobs.c.summary).where(jobs.c.seq == seq)
+    return Job.model_validate_json(connection.scalars(summary).one())
 
 
 def _point(row: sa.Row[Any], job_at: Callable[[int], Job]) -> Point:

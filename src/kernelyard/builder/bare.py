@@ -84,9 +84,8 @@ def local_files(source: Path, include_dirs: Sequence[Path]) -> list[Path]:
             else:  # A macro names the header, so it could be any.
                 found = [path for place in places for path in sorted(place.rglob("*"))]
                 found = [path for path in found if path.suffix in _HEADER_SUFFIXES]
-            files += dict.fromkeys(
-                path.resolve() for path in found if path.is_file() and path.resolve() not in files
-            )
+            headers = dict.fromkeys(path.resolve() for path in found if path.is_file())
+            files += [header for header in headers if header not in files]
     return files
 
 

@@ -47,9 +47,8 @@ def _lines_of(preprocessed: str, files: Collection[Path]) -> Iterator[str]:
     for line in preprocessed.splitlines():
         if marker := _LINE_MARKER.match(line):
             # Compilers write bytes beyond ASCII as octal escapes.
-            path = Path(
-                marker[1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
-            )
+            unescaped = marker[1].encode().decode("unicode_escape").encode("latin-1")
+            path = Path(unescaped.decode(errors="replace"))
             wanted = path.name in names and path.resolve() in files
         elif wanted and not line.lstrip().startswith("#"):
             yield line

@@ -64,11 +64,9 @@ def find_extension(target: Target) -> Build | None:
     def serves(build: Build) -> bool:
         return all(any(runs_on(built, arch) for built in build.archs) for arch in target.archs)
 
-    usable = list(filter(serves, list_builds(target.backend)))
-    if not usable:
-        return None
-    best = min(usable, key=lambda build: len(set(target.archs) - set(build.archs)))
-    reuse(best.path.parent)
+    usable = filter(serves, list_builds(target.backend))
+    if best := min(usable, key=lambda build: len(set(target.archs) - set(build.archs)), default=None):
+        reuse(best.path.parent)
     return best
 
 

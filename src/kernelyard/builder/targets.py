@@ -89,9 +89,8 @@ def runs_on(built: str, arch: str) -> bool:
 
 
 def _checked(backend: str) -> Backend:
-    for known in ARCH_VARIABLES:
-        if backend == known:
-            return known
+    if backend in ARCH_VARIABLES:
+        return backend
     raise BuildError(f"this code needs a GPU: it is built for the backend cuda or rocm, not {backend!r}")
 
 

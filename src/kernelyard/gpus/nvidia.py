@@ -91,11 +91,9 @@ def _visible(devices: list[Device]) -> list[Device]:
         return devices
     chosen: list[Device] = []
     for entry in map(str.strip, setting.split(",")):
-        named = [
-            device
-            for device in devices
-            if entry == str(device.index) or (entry.startswith("GPU-") and device.uuid.startswith(entry))
-        ]
+        named = [gpu for gpu in devices if entry == str(gpu.index)]
+        if entry.startswith("GPU-"):
+            named = [gpu for gpu in devices if gpu.uuid.startswith(entry)]
         if len(named) != 1 or named[0] in chosen:
             break
         chosen += named

@@ -39,9 +39,8 @@ def _sizes(name: str, lines: list[Line], tables: Tables, mode: Mode) -> Panel:
             curve = Curve(label, impl, "unlike" if unlike else "plain")
             curves[curve].append(Mark(x, timing.median_us, timing.low_us, timing.high_us))
             if timing.change:
-                curves[Curve(f"{label}, baseline", impl, "baseline")].append(
-                    Mark(x, timing.change.baseline_us)
-                )
+                baseline = Curve(f"{label}, baseline", impl, "baseline")
+                curves[baseline].append(Mark(x, timing.change.baseline_us))
         best = tables.best(line, mode)
         if best and best.peak_share:
             curves[Curve("measured ceiling", "", "ceiling")].append(Mark(x, best.median_us * best.peak_share))

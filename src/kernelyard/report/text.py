@@ -1,6 +1,6 @@
 """A report for a terminal, in plain text with no escape sequence."""
 
-from textwrap import fill, indent
+from textwrap import TextWrapper, indent
 
 from rich.cells import cell_len
 
@@ -33,14 +33,8 @@ def _block(block: Block) -> str:
 
 
 def _wrap(text: str, lead: str) -> str:
-    return fill(
-        one_line(text),
-        WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    wrapper = TextWrapper(WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(one_line(text))
 
 
 def _column(cells: tuple[Cell, ...]) -> list[str]:

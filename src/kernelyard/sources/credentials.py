@@ -24,11 +24,9 @@ def without_credentials(text: str) -> str:
 
 def redacted(request: Request) -> Request:
     """The request as replies show it: no inline file's text, and no URL's credentials."""
-    sources = {"source": request.source, "baseline": request.baseline}
+    source, baseline = (each and _redacted(each) for each in (request.source, request.baseline))
     labels = {name: without_credentials(text) for name, text in request.labels.items()}
-    return request.model_copy(
-        update={side: source and _redacted(source) for side, source in sources.items()} | {"labels": labels}
-    )
+    return request.model_copy(update={"source": source, "baseline": baseline, "labels": labels})
 
 
 def _redacted(source: Source) -> Source:

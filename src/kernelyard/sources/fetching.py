@@ -77,10 +77,8 @@ def _clone(
         # Only this host is given the credentials, and the node's own helpers get no chance to store them.
         host = f"{parts.scheme}://{urlsplit(public_url).netloc}"
         options += ["-c", "credential.helper=", "-c", f"credential.{host}.helper={_CREDENTIAL_HELPER}"]
-        env |= {
-            "SOURCE_USER": unquote(parts.username or ""),
-            "SOURCE_PASSWORD": unquote(parts.password or ""),
-        }
+        env["SOURCE_USER"] = unquote(parts.username or "")
+        env["SOURCE_PASSWORD"] = unquote(parts.password or "")
 
     def run(*args: str) -> None:
         git(dest, *options, *args, env=env, checkpoint=checkpoint)

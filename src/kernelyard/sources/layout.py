@@ -83,11 +83,8 @@ class Layout:
 def split(name: str) -> Parts:
     """The parts of a path that stays inside the tree on every operating system."""
     parts = PurePosixPath(name).parts
-    if (
-        _size(name) > MAX_PATH_BYTES
-        or len(parts) > MAX_DEPTH
-        or any(_size(p) > MAX_NAME_BYTES for p in parts)
-    ):
+    longest = max(map(_size, parts), default=0)
+    if _size(name) > MAX_PATH_BYTES or len(parts) > MAX_DEPTH or longest > MAX_NAME_BYTES:
         limits = f"{MAX_DEPTH} levels, {MAX_PATH_BYTES} bytes, or {MAX_NAME_BYTES} bytes for one name"
         raise Refused(f"the path that starts {name[:60]!r} is over the limit of {limits}")
     if _is_absolute(name):

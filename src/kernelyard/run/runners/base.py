@@ -9,12 +9,8 @@ from kernelyard.schema import Device
 # For timing a CPU. By default, glibc's small-block caches pin the gaps beside a freed tensor, so results
 # rotate among a few buffers, and how many depends on the heap's past: identical code then differs 2.5-fold.
 # This makes every call reuse the memory that the last one freed, with no page faults, as on a GPU.
-STEADY_HEAP = {
-    "GLIBC_TUNABLES": ":".join(
-        f"glibc.malloc.{option}"
-        for option in ("tcache_count=0", "mxfast=0", "mmap_max=0", f"trim_threshold={1 << 40}")
-    )
-}
+_MALLOC_OPTIONS = ("tcache_count=0", "mxfast=0", "mmap_max=0", f"trim_threshold={1 << 40}")
+STEADY_HEAP = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{option}" for option in _MALLOC_OPTIONS)}
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class DockerProcess:
 class DockerRunner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._user = (os.getuid(), os.getgid()) if os.getuid() else (IMAGE_UID, IMAGE_UID)
+        self._user = f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{IMAGE_UID}:{IMAGE_UID}"
         self._client: docker.DockerClient | None = None
         self._processes: list[DockerProcess] = []
         self._lock = threading.Lock()
@@ -142,7 +142,6 @@ class DockerRunner:
 
     def _options(self, launch: Launch) -> dict[str, Any]:
         settings = self._settings
-        user = "{}:{}".format(*self._user)
         memory = settings.memory_limit_mib << 20
         return {
             "entrypoint": [launch.python or "python", "-P", "-m", "kernelyard.worker", launch.address],
@@ -155,8 +154,8 @@ class DockerRunner:
                 **launch.env,
                 **_visibility(launch.gpu),
             },
-            "user": user,
-            "mounts": [self._share(path, user) for path in (launch.job_dir, settings.cache_dir)],
+            "user": self._user,
+            "mounts": [self._share(path) for path in (launch.job_dir, settings.cache_dir)],
             "read_only": True,
             "tmpfs": {"/tmp": "exec,mode=1777"},
             "shm_size": "1g",
@@ -172,13 +171,13 @@ class DockerRunner:
             "labels": {STATE_LABEL: str(settings.state_dir), OWNER_LABEL: _identity(os.getpid())},
         }
 
-    def _share(self, directory: Path, user: str) -> Mount:
+    def _share(self, directory: Path) -> Mount:
         if self._settings.state_dir.resolve().is_relative_to(directory.resolve()):
             raise _fault(f"the state directory, with the token, is inside {directory}, which jobs can read")
         directory.mkdir(parents=True, exist_ok=True)
         if os.getuid() == 0:
             # It follows no link inside. It may miss a file that another job deletes, which does no harm.
-            subprocess.run(["chown", "-Rf", "--from=0", user, directory.resolve()], check=False)
+            subprocess.run(["chown", "-Rf", "--from=0", self._user, directory.resolve()], check=False)
         return Mount(str(directory), str(directory), type="bind")
 
 

@@ -39,10 +39,7 @@ class SupervisedProcess:
 
     def stop(self) -> None:
         if self._ending is None:
-            self._ending = {
-                "status": -9,
-                "out_of_memory": False,
-            }  # Stands if the supervisor itself was killed.
+            self._ending = {"status": -9, "out_of_memory": False}  # Stands if the supervisor was killed.
             with self._lifeline, suppress(OSError, ValueError):
                 self._lifeline.shutdown(socket.SHUT_WR)
                 self._ending = self._read()
@@ -127,10 +124,8 @@ class ProcessRunner:
             raise JobStopped(ErrorKind.SERVICE, message) from error
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "runner": "process",
-            **({"image": image} if (image := os.environ.get("KERNELYARD_IMAGE")) else {}),
-        }
+        image = os.environ.get("KERNELYARD_IMAGE")
+        return {"runner": "process", "image": image} if image else {"runner": "process"}
 
     def close(self) -> None:
         if self._server:
