@@ -94,9 +94,8 @@ def _own_state_dir(settings: ServiceSettings, stack: ExitStack) -> None:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise Refused(f"cannot listen on {host}:{port}: {error}") from None
     # Connections inherit it. Without it, each reply on a kept connection waits 40 ms for an ACK.

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import cache
 
 from kernelyard.errors import Refused
-from kernelyard.node import validate
 from kernelyard.run.events import snapshot
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
+from kernelyard.tasks import validate
 from kernelyard_service.errors import QueueFull, Unable
 from kernelyard_service.scheduling.endings import Endings
 from kernelyard_service.scheduling.metrics import Metrics
@@ -46,7 +46,7 @@ class Service:
             return self.job(earlier.id)
         self.check_open()
         placement = self.scheduler.placement
-        if len(placement.queue) + len(placement.active_jobs) >= self.settings.max_queued:
+        if len(placement.queue) + len(placement.active) >= self.settings.max_queued:
             raise QueueFull(f"the queue is at its limit of {self.settings.max_queued} jobs")
         if not (devices := self.fleet.devices()):
             raise Unable("no node has joined yet")
@@ -78,7 +78,7 @@ class Service:
         with self.scheduler.lock:
             placement = self.scheduler.placement
             started = sorted(
-                placement.active_jobs.values(), key=lambda a: (a.state != State.RUNNING, a.ticket.rank)
+                placement.active.values(), key=lambda a: (a.state != State.RUNNING, a.ticket.rank)
             )
             waiting = heapq.nsmallest(limit, placement.queue, key=lambda ticket: ticket.rank)
         ids = [ticket.id for ticket in (*(active.ticket for active in started), *waiting)]
@@ -92,7 +92,7 @@ class Service:
 
     def unfinished(self) -> dict[State, int]:
         with self.scheduler.lock:
-            states = [active.state for active in self.scheduler.placement.active_jobs.values()]
+            states = [active.state for active in self.scheduler.placement.active.values()]
             counts = {state: states.count(state) for state in State if not state.ended}
             counts[State.QUEUED] += len(self.scheduler.placement.queue)
         return counts
@@ -130,7 +130,7 @@ class Service:
 
     def _active_jobs(self) -> dict[str, ActiveJob]:
         with self.scheduler.lock:
-            return dict(self.scheduler.placement.active_jobs)
+            return dict(self.scheduler.placement.active)
 
     def _as_now(self, read: Callable[[], list[Job]]) -> list[Job]:
         """Adds what only memory holds of unfinished jobs: their progress, or their place and reason."""
@@ -141,7 +141,7 @@ class Service:
         rivals, reason = cache(placement.rivals), cache(placement.reason)
 
         def current(job: Job) -> Job:
-            active = placement.active_jobs.get(job.id) or active_jobs.get(job.id)
+            active = placement.active.get(job.id) or active_jobs.get(job.id)
             ticket = active.ticket if active else placement.queue.get(job.id)
             if active and active.job:
                 job = snapshot(active.job).model_copy(update={"request": job.request})

@@ -43,9 +43,8 @@ class Client:
             raise Refused("the server's URL must be http://HOST[:PORT] or https://HOST[:PORT]")
         self.url = str(base).rstrip("/")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(
-            base_url=base, headers=headers, timeout=httpx.Timeout(TIMEOUT_S, connect=10)
-        )
+        timeout = httpx.Timeout(TIMEOUT_S, connect=10)
+        self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout)
         self._retry_s = Settings().retry_s if retry_s is None else retry_s
         self._answered = False
 
@@ -88,9 +87,8 @@ class Client:
         params = _query(state=state, kind=kind, suite=suite, label=case_pairs(labels or {}))
         found: list[Job] = []
         while len(found) < limit:
-            page = self._call(
-                list[Job], "GET", "/jobs", params=params | {"limit": min(PAGE, limit - len(found))}
-            )
+            params["limit"] = min(PAGE, limit - len(found))
+            page = self._call(list[Job], "GET", "/jobs", params=params)
             found += page
             if len(page) < PAGE:
                 break
@@ -120,9 +118,8 @@ class Client:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         offset, complete = 0, False
         while not complete:
-            response = self._send(
-                "GET", f"{_job_path(id)}/log", stream=True, params={"follow": follow, "offset": offset}
-            )
+            part = {"follow": follow, "offset": offset}
+            response = self._send("GET", f"{_job_path(id)}/log", stream=True, params=part)
             try:
                 for chunk in response.iter_bytes():
                     offset += len(chunk)

@@ -20,9 +20,7 @@ from kernelyard.run.runners.base import Runner
 from kernelyard.run.runners.process import ProcessRunner
 from kernelyard.schema import Device, DeviceStatus, Error, ErrorKind, Job, State, now
 from kernelyard.settings import Settings, require_writable
-from kernelyard.tasks import task_for, validate
-
-__all__ = ["Node", "validate"]
+from kernelyard.tasks import task_for
 
 UPDATE_S = 0.25
 
@@ -107,9 +105,8 @@ def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_
         if on_event:
             on_event(event)
         changed = event.fields if isinstance(event, Changed) else {}
-        if on_update and (
-            "state" in changed or ("progress" in changed and time.monotonic() - updated > UPDATE_S)
-        ):
+        due = "progress" in changed and time.monotonic() - updated > UPDATE_S
+        if on_update and ("state" in changed or due):
             updated = time.monotonic()
             on_update(snapshot(job))
 

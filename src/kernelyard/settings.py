@@ -80,7 +80,5 @@ def require_writable(directory: Path, name: str) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=directory).close()
     except OSError as error:
-        variable = f"KERNELYARD_{name.upper()}_DIR"
-        raise Refused(
-            f"cannot write in the {name} directory {directory} ({variable}): {error.strerror}"
-        ) from None
+        place = f"the {name} directory {directory} (KERNELYARD_{name.upper()}_DIR)"
+        raise Refused(f"cannot write in {place}: {error.strerror}") from None

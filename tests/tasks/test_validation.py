@@ -1,9 +1,9 @@
 import pytest
 
 from kernelyard.errors import Refused
-from kernelyard.node import validate
 from kernelyard.schema import Device, Request
 from kernelyard.settings import Settings
+from kernelyard.tasks import validate
 
 CPU = Device(uuid="cpu", name="CPU", vendor="cpu", arch="cpu")
 FILES = {"files": {"suite.py": ""}}

@@ -11,6 +11,7 @@ from kernelyard_service.service import Service
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
+NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 COOKIE_S = 30 * 86_400
 HINT = "`kernelyard token` prints it on the service's machine"
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from kernelyard.report import MEDIA_TYPES
 from kernelyard.report.history import render_history
 from kernelyard.schema import History
-from kernelyard_service.access.http import TheService
+from kernelyard_service.access.http import NO_SNIFFING, TheService
 from kernelyard_service.storage.history import Selection
 
 router = APIRouter(tags=["history"])
@@ -21,6 +21,4 @@ class Question(Selection):
 def history(service: TheService, question: Annotated[Question, Query()]) -> Response:
     """One case's newest timings, kept apart by model, mode, timer and pairing. Shared GPUs are left out."""
     text = render_history(service.histories.find(question), question.format)
-    return Response(
-        text, media_type=MEDIA_TYPES[question.format], headers={"X-Content-Type-Options": "nosniff"}
-    )
+    return Response(text, media_type=MEDIA_TYPES[question.format], headers=NO_SNIFFING)

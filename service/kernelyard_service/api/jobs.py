@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from kernelyard.report import MEDIA_TYPES, render
 from kernelyard.schema import Format, Input, Job, Kind, Mode, State
-from kernelyard_service.access.http import TheService
+from kernelyard_service.access.http import NO_SNIFFING, TheService
 from kernelyard_service.api.bodies import chunks, parse_request
 from kernelyard_service.pairs import Pairs, split
 from kernelyard_service.service import Service
@@ -50,9 +50,8 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
     202: {"model": Job, "content": _REPORTS, "description": "The job is accepted, and may not have ended."},
     424: {"model": Job, "content": _REPORTS, "description": "With `check`: the job has not passed."},
 }
-_BODY = {
-    "requestBody": {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Request"}}}}
-}
+_REQUEST = {"$ref": "#/components/schemas/Request"}
+_BODY = {"requestBody": {"content": {"application/json": {"schema": _REQUEST}}}}
 
 
 @router.post("/bench", responses=_REPLIES, openapi_extra=_BODY)
@@ -81,9 +80,8 @@ async def read_job(id: str, http: Request, service: TheService, reply: Annotated
 @router.get("/jobs", response_model=list[Job])
 def list_jobs(http: Request, service: TheService, page: Annotated[Page, Query()]) -> Response:
     """The newest jobs first, without their rows and tests."""
-    found = service.jobs(
-        Filter(page.state, page.kind, page.suite, split(page.label), page.before), page.limit + 1
-    )
+    where = Filter(page.state, page.kind, page.suite, split(page.label), page.before)
+    found = service.jobs(where, page.limit + 1)
     response = Response(_JOBS.dump_json(found[: page.limit]), media_type="application/json")
     if len(found) > page.limit:
         query = http.url.include_query_params(before=found[page.limit - 1].id).query
@@ -136,4 +134,4 @@ def _respond(job: Job, reply: Reply, status: int) -> Response:
 
 
 def _headers(job: Job) -> dict[str, str]:
-    return {"Location": f"/jobs/{job.id}", "Kernelyard-State": job.state, "X-Content-Type-Options": "nosniff"}
+    return {"Location": f"/jobs/{job.id}", "Kernelyard-State": job.state, **NO_SNIFFING}

@@ -11,7 +11,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from kernelyard.schema import Input
-from kernelyard_service.access.http import TheService
+from kernelyard_service.access.http import NO_SNIFFING, TheService
 from kernelyard_service.service import Service
 from kernelyard_service.storage.logs import read_log
 
@@ -33,7 +33,7 @@ def job_log(id: str, service: TheService, part: Annotated[Part, Query()]) -> Str
     job = service.job(id)
     if job.state.ended and job.started_at and not service.settings.log(job.id).exists():
         raise HTTPException(410, f"the log of job {job.id} has been pruned")
-    headers = {"Kernelyard-State": job.state, "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
+    headers = {"Kernelyard-State": job.state, **NO_SNIFFING, "X-Accel-Buffering": "no"}
     return StreamingResponse(_stream(service, job.id, part), headers=headers, media_type="text/plain")
 
 

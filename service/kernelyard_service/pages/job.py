@@ -63,9 +63,8 @@ def _facts(job: Job) -> dict[str, str]:
 
 def _command(job: Job, root: str) -> str:
     """The request again, with the seed and the commits that it came to. Only HTTP can name an upload."""
-    request = job.request.model_copy(
-        deep=True, update={"seed": job.environment.get("seed", job.request.seed)}
-    )
+    seed = job.environment.get("seed", job.request.seed)
+    request = job.request.model_copy(deep=True, update={"seed": seed})
     for side, source in (("source", request.source), ("baseline", request.baseline)):
         if source and source.git:
             source.ref = job.environment.get(side, {}).get("commit") or source.ref

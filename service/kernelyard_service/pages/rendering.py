@@ -12,15 +12,11 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelyard.report.wording import case_pairs, cause, printable, subject
-from kernelyard_service.access.http import require_token
+from kernelyard_service.access.http import NO_SNIFFING, require_token
 from kernelyard_service.api.problems import STATUSES, describe
 
 POLICY = "default-src 'self'; base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
-HEADERS = {
-    "Content-Security-Policy": POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
+HEADERS = {"Content-Security-Policy": POLICY, "Cache-Control": "no-store", **NO_SNIFFING}
 
 
 def address(path: str, **query: object) -> str:

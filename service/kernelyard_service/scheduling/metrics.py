@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -21,12 +22,9 @@ class Metrics(Collector):
         self._ended = Counter(
             "kernelyard_jobs_ended", "Jobs that have ended.", ["kind", "state", "error"], registry=registry
         )
-        self._wait = Histogram(
-            "kernelyard_job_wait_seconds", "From acceptance to a device.", buckets=SECONDS, registry=registry
-        )
-        self._run = Histogram(
-            "kernelyard_job_run_seconds", "On a device.", buckets=SECONDS, registry=registry
-        )
+        histogram = partial(Histogram, buckets=SECONDS, registry=registry)
+        self._wait = histogram("kernelyard_job_wait_seconds", "From acceptance to a device.")
+        self._run = histogram("kernelyard_job_run_seconds", "On a device.")
         ProcessCollector(registry=registry)
         registry.register(self)
 

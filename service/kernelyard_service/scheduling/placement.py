@@ -40,7 +40,7 @@ class ActiveJob:
 class Placement:
     def __init__(self, fleet: Fleet, settings: ServiceSettings) -> None:
         self.queue = Queue()
-        self.active_jobs: dict[str, ActiveJob] = {}
+        self.active: dict[str, ActiveJob] = {}
         self.statuses: dict[Target, DeviceStatus] = {}
         """Kept fresh while there are jobs to place and nodes to choose from."""
         self.paused: str | None = None
@@ -49,7 +49,7 @@ class Placement:
         self._settings = settings
 
     def tickets(self) -> list[Ticket]:
-        return [*self.queue, *(active.ticket for active in self.active_jobs.values())]
+        return [*self.queue, *(active.ticket for active in self.active.values())]
 
     def take(self) -> ActiveJob | None:
         """Moves the first job that has somewhere to go from the queue to the active jobs."""
@@ -59,23 +59,19 @@ class Placement:
         for ticket in sorted(filter(None, heads), key=lambda ticket: ticket.rank):
             if target := self._target(ticket):
                 self.queue.discard(ticket.id)
-                self.active_jobs[ticket.id] = ActiveJob(ticket, target)
-                return self.active_jobs[ticket.id]
+                self.active[ticket.id] = ActiveJob(ticket, target)
+                return self.active[ticket.id]
         return None
 
     def rivals(self, selector: str) -> set[str]:
         """The selectors of the unfinished jobs that could take one of this selector's devices."""
         mine = set(self._fleet.targets(selector))
-        others = {
-            other
-            for other, _ in (*self.queue.lines, *(each.ticket.line for each in self.active_jobs.values()))
-        }
-        return {
-            other for other in others if other == selector or mine.intersection(self._fleet.targets(other))
-        }
+        lines = (*self.queue.lines, *(each.ticket.line for each in self.active.values()))
+        others = {other for other, _ in lines}
+        return {other for other in others if other == selector or mine & set(self._fleet.targets(other))}
 
     def place(self, ticket: Ticket, rivals: Collection[str]) -> int:
-        waiting = (active.ticket for active in self.active_jobs.values() if active.state != State.RUNNING)
+        waiting = (active.ticket for active in self.active.values() if active.state != State.RUNNING)
         started = sum(other.selector in rivals and other.rank < ticket.rank for other in waiting)
         return 1 + started + self.queue.ahead(ticket, rivals)
 
@@ -86,7 +82,7 @@ class Placement:
         targets = self._fleet.targets(selector)
         if not any(target.node.connected for target in targets):
             return f"no connected node has a device that matches {selector}"
-        active_jobs = [active for active in self.active_jobs.values() if active.target in targets]
+        active_jobs = [active for active in self.active.values() if active.target in targets]
         if running := [active.ticket.id for active in active_jobs if active.state == State.RUNNING]:
             return f"behind running job {', '.join(running[:3])}"
         if why := next((each.job.waiting for each in active_jobs if each.job and each.job.waiting), None):
@@ -94,23 +90,20 @@ class Placement:
         if active_jobs:
             return "behind jobs that are building"
         busy = [(t.node.name, s) for t in targets if (s := self.statuses.get(t)) and not s.idle]
-        return (
-            "; ".join(f"{status.name} on {node}: {status.reason}" for node, status in busy[:3]) or "starting"
-        )
+        reasons = (f"{status.name} on {node}: {status.reason}" for node, status in busy[:3])
+        return "; ".join(reasons) or "starting"
 
     def _may_start(self, ticket: Ticket) -> bool:
         """Last attempts run one at a time, so that a job that kills the service takes no other with it."""
         if ticket.deaths >= self._settings.max_attempts:
             return False
         last = max(1, self._settings.max_attempts - 1)
-        return ticket.deaths < last or all(
-            active.ticket.deaths < last for active in self.active_jobs.values()
-        )
+        return ticket.deaths < last or all(active.ticket.deaths < last for active in self.active.values())
 
     def _target(self, ticket: Ticket) -> Target | None:
         targets = [target for target in self._fleet.targets(ticket.selector) if target.node.connected]
         load: dict[Target, list[int]] = {target: [] for target in targets}
-        for active in self.active_jobs.values():
+        for active in self.active.values():
             # Jobs that wait for a busy GPU must not keep out one that would share it.
             if active.ticket.allow_busy == ticket.allow_busy or active.state == State.RUNNING:
                 load.get(active.target, []).append(active.ticket.priority)

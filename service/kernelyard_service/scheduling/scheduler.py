@@ -58,7 +58,7 @@ class Scheduler:
 
     def halt(self, job_id: str) -> None:
         """Has the job's node stop it, and waits until the result, with all that had finished, is stored."""
-        if active := self.placement.active_jobs.get(job_id):
+        if active := self.placement.active.get(job_id):
             active.cancel.set()
             active.over.wait(HALT_S)
 
@@ -67,7 +67,7 @@ class Scheduler:
         self._finish(_ended(job, state, error), attempt=None)
         with self.lock:
             self.placement.queue.discard(job.id)
-            if active := self.placement.active_jobs.get(job.id):
+            if active := self.placement.active.get(job.id):
                 active.cancel.set()
 
     def stop(self) -> None:
@@ -76,7 +76,7 @@ class Scheduler:
         self.wake()
         self._thread.join(HALT_S)
         with self.lock:
-            active_jobs = list(self.placement.active_jobs.values())
+            active_jobs = list(self.placement.active.values())
         for active in active_jobs:
             if active.state != State.RUNNING:
                 active.cancel.set()
@@ -116,12 +116,9 @@ class Scheduler:
             hopeless = [each for each in self.placement.queue if each.since < cutoff or each.deaths >= tries]
         for ticket in hopeless:
             with self.lock:
-                message = (
-                    f"gave up after {patience:g} s in the queue: {self.placement.reason(ticket.selector)}"
-                )
-            error = (
-                self._died(ticket) if ticket.deaths >= tries else Error(kind=ErrorKind.BUSY, message=message)
-            )
+                why = self.placement.reason(ticket.selector)
+            busy = Error(kind=ErrorKind.BUSY, message=f"gave up after {patience:g} s in the queue: {why}")
+            error = self._died(ticket) if ticket.deaths >= tries else busy
             self.end(self._store.get(ticket.id), State.ERROR, error)
 
     def _see_through(self, active: ActiveJob) -> None:
@@ -131,7 +128,7 @@ class Scheduler:
                 again = self._attempt(active, job)
         finally:
             with self.lock:
-                del self.placement.active_jobs[active.ticket.id]
+                del self.placement.active[active.ticket.id]
                 if again:
                     self.placement.queue.add(again)
             active.over.set()

@@ -15,10 +15,8 @@ from kernelyard_service.storage.database import Database, jobs, labelled, labels
 
 _KEY = [column for column in trends.c if not column.primary_key]
 _ADD_TREND = trends.insert().prefix_with("OR IGNORE")
-_ADD_POINT = points.insert().prefix_with("OR IGNORE")
-_ADD_POINT = _ADD_POINT.values(
-    trend=sa.select(trends.c.id).where(*(c == sa.bindparam(c.name) for c in _KEY)).scalar_subquery()
-)
+_TREND_ID = sa.select(trends.c.id).where(*(c == sa.bindparam(c.name) for c in _KEY)).scalar_subquery()
+_ADD_POINT = points.insert().prefix_with("OR IGNORE").values(trend=_TREND_ID)
 
 
 class Selection(Input):

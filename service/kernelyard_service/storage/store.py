@@ -63,9 +63,7 @@ class Store:
     def earlier(self, job: Job, key: str) -> Job | None:
         """The job that this key made before, if any."""
         with self._database.read() as connection:
-            row = connection.execute(
-                sa.select(jobs.c.id, jobs.c.fingerprint).where(jobs.c.key == key)
-            ).first()
+            row = connection.execute(sa.select(*jobs.c["id", "fingerprint"]).where(jobs.c.key == key)).first()
         if row and row.fingerprint != _fingerprint(job):
             raise KeyReused(f"this Idempotency-Key made job {row.id}, from a different request")
         return self.get(row.id) if row else None
@@ -122,9 +120,8 @@ class Store:
         finish = jobs.update().where(jobs.c.id == job.id, _UNFINISHED)
         if attempt is not None:
             finish = finish.where(jobs.c.attempts == attempt, jobs.c.node.is_not(None))
-        finish = finish.values(
-            state=job.state, node=None, summary=_summary(shown), result=shown.model_dump_json(), request=None
-        )
+        texts = {"summary": _summary(shown), "result": shown.model_dump_json()}
+        finish = finish.values(state=job.state, node=None, request=None, **texts)
         with self._database.write() as connection:
             if not connection.execute(finish).rowcount:
                 return False

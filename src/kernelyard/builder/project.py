@@ -117,6 +117,7 @@ def _complete_in_place(tree: Path, environment: Environment) -> None:
         for name in package.files or ()
         if ".." not in name.parts
     ]
+    package_roots = (tree, tree / "src", tree / "python")
     for name, product in products:
         if not product.is_file() or "__pycache__" in name.parts:
             continue
@@ -124,9 +125,7 @@ def _complete_in_place(tree: Path, environment: Environment) -> None:
         if len(name.parts) == 1:
             roots = [tree] if extension else []
         else:
-            roots = [
-                root for root in (tree, tree / "src", tree / "python") if (root / name.parts[0]).is_dir()
-            ]
+            roots = [root for root in package_roots if (root / name.parts[0]).is_dir()]
         for target in (root / name for root in roots):
             if extension:  # One that came with the source is stale, and under another suffix it could win.
                 for suffix in EXTENSION_SUFFIXES:

@@ -59,9 +59,8 @@ def find_toolkit(backend: Backend) -> Toolkit:
         if os.access(toolkit.compiler, os.X_OK):
             return toolkit
     looked_for = ", ".join(str(toolkit.compiler) for toolkit in candidates)
-    advice = (
-        f"Correct {variable}" if variable else f"Install the toolkit, or set {_HOME_VARIABLES[backend][0]}"
-    )
+    usual = _HOME_VARIABLES[backend][0]
+    advice = f"Correct {variable}" if variable else f"Install the toolkit, or set {usual}"
     raise BuildError(f"no {backend} compiler: looked for {looked_for}. {advice}.")
 
 

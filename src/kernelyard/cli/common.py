@@ -21,6 +21,7 @@ LOCAL_SERVER = "http://127.0.0.1:8000"
 Server = Annotated[
     str | None, typer.Option(envvar="KERNELYARD_SERVER", metavar="URL", help="The service to use.")
 ]
+Labelled = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only jobs with this label.")]
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

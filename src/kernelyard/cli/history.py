@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kernelyard.cli.common import Server, connect, print_report
+from kernelyard.cli.common import Labelled, Server, connect, print_report
 from kernelyard.cli.flags import listed, pairs
 from kernelyard.errors import Refused
 from kernelyard.report.history import render_history
@@ -20,9 +20,7 @@ def history(
     impl: Annotated[list[str] | None, Option(metavar="NAME", help="Only this implementation.")] = None,
     mode: Annotated[Mode | None, Option(help="Only this mode.")] = None,
     device: Annotated[str | None, Option(help="Only models whose name has this, such as H100.")] = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Only jobs with this label.")
-    ] = None,
+    label: Labelled = None,
     limit: Annotated[int, Option(min=1, help="How many of each implementation's newest figures.")] = 20,
     format: Annotated[Literal["text", "md", "json"], Option(help="What to print.")] = "text",
     server: Server = None,

@@ -22,7 +22,8 @@ NEEDS_LOG = (ErrorKind.BUILD, ErrorKind.CRASH, ErrorKind.TIMEOUT, ErrorKind.BASE
 
 
 def run_here(job: Job, uploads: Path) -> Job:
-    from kernelyard.node import Node, validate
+    from kernelyard.node import Node
+    from kernelyard.tasks import validate
 
     settings = Settings()
     with Node(settings) as node, _interrupts() as interrupted:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kernelyard.cli.common import Server, connect, print_table
+from kernelyard.cli.common import Labelled, Server, connect, print_table
 from kernelyard.cli.flags import pairs
 from kernelyard.report.wording import cause, printable, subject
 from kernelyard.schema import State
@@ -65,29 +65,18 @@ def token() -> None:
 def jobs(
     state: Annotated[State | None, Option(help="Only those in this state.")] = None,
     suite: Annotated[str | None, Option(help="Only those of this suite.")] = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Only those with this label.")
-    ] = None,
+    label: Labelled = None,
     limit: Annotated[int, Option(min=1)] = 20,
     server: Server = None,
 ) -> None:
     """List a service's newest jobs."""
     with connect(server) as client:
         found = client.jobs(state=state, suite=suite, labels=dict(pairs("--label", label)), limit=limit)
-    print_table(
-        ["id", "created", "kind", "suite", "state", "why"],
-        [
-            (
-                job.id,
-                f"{job.created_at.astimezone():%Y-%m-%d %H:%M:%S}",
-                job.kind,
-                subject(job),
-                job.state,
-                cause(job),
-            )
-            for job in found
-        ],
-    )
+    rows = [
+        (job.id, f"{job.created_at.astimezone():%F %T}", job.kind, subject(job), job.state, cause(job))
+        for job in found
+    ]
+    print_table(["id", "created", "kind", "suite", "state", "why"], rows)
 
 
 def log(

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from kernelyard.report.wording import one_line
+from kernelyard.report.wording import one_line, shortened
 
 MAX_PANELS = 12
 MAX_TICKS = 12
@@ -82,9 +82,7 @@ def _figure(title: str, notes: list[str], panels: list[Panel]) -> Figure:
     width = max(columns, 2.5) * PANEL_INCHES[0]
     curves = list(dict.fromkeys(curve for panel in panels for curve in panel.curves))
     colours = {impl: f"C{n}" for n, impl in enumerate(dict.fromkeys(c.impl for c in curves if c.impl))}
-    styles: dict[Curve, dict[str, Any]] = {
-        c: {"color": colours.get(c.impl), "markersize": 3.5} | _STYLES[c.style] for c in curves
-    }
+    styles = {c: {"color": colours.get(c.impl), "markersize": 3.5, **_STYLES[c.style]} for c in curves}
     lines = [line for text in (title, *notes) for line in textwrap.wrap(_short(text, 400), int(13 * width))]
     named = curves[:MAX_NAMED]
     height = rows * PANEL_INCHES[1] + (len(lines) + math.ceil(len(named) / 4) + 1) * LINE_INCHES
@@ -123,9 +121,8 @@ def _panel(axes: Axes, panel: Panel, styles: dict[Curve, dict[str, Any]]) -> Non
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
     ticks = _spread(sorted(panel.ticks), panel.scale == "sizes")
-    axes.set_xticks(
-        ticks, [_short(panel.ticks[x], 14) for x in ticks], rotation=35, horizontalalignment="right"
-    )
+    names = [_short(panel.ticks[x], 14) for x in ticks]
+    axes.set_xticks(ticks, names, rotation=35, horizontalalignment="right")
     axes.set_title(textwrap.fill(_short(panel.title, 120), 46), fontsize=9)
     axes.set(xlabel=_short(panel.axis, 40), ylabel="µs")
     axes.grid(color="0.92")
@@ -143,6 +140,4 @@ def _spread(places: list[float], log: bool) -> list[float]:
 
 
 def _short(text: str, length: int) -> str:
-    """Cuts the middle, since names that are alike tend to differ at the end."""
-    text = one_line(text)
-    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
+    return shortened(one_line(text), length)

@@ -77,7 +77,7 @@ def _regressions(job: Job) -> list[Block]:
     ]
     header = [Cell(name) for name in ("row", "mode", "baseline µs", "now µs", "ratio (interval)")]
     title = f"Slower than the baseline by more than {job.request.max_slowdown * 100:g}%, with confidence:"
-    lost = [_with_detail(row) for row in job.rows if row.versus == "lost"]
+    lost = [": ".join(filter(None, (row_name(row), row.detail))) for row in job.rows if row.versus == "lost"]
     blocks: list[Block] = [Heading("Regressions"), Table(title, header, rows)] if rows else []
     return blocks + bulleted("Lost rows: these work only in the baseline", lost)
 
@@ -86,9 +86,8 @@ def _problems(rows: list[Row]) -> list[Block]:
     rows = [row for row in rows if row.versus != "lost"]
     blocks = []
     for status, title in (("wrong", "Wrong results"), ("raised", "Raised"), ("skipped", "Skipped")):
-        blocks += bulleted(
-            title, _grouped((row.detail or status, row) for row in rows if row.status == status)
-        )
+        remarks = [(row.detail or status, row) for row in rows if row.status == status]
+        blocks += bulleted(title, _grouped(remarks))
     return blocks
 
 
@@ -123,14 +122,9 @@ def _comparison(job: Job, tables: Tables) -> list[Block]:
 def _fact(value: Any) -> str:
     if not isinstance(value, dict):
         return "" if value is None else str(value)[:MAX_ITEM_LENGTH]
-    shown = {
-        name: str(part)[:12] if name in ("digest", "commit") else part for name, part in value.items() if part
-    }
+    hashes = ("digest", "commit")
+    shown = {name: str(part)[:12] if name in hashes else part for name, part in value.items() if part}
     return ", ".join(f"{name} {_fact(part)}" for name, part in shown.items())
-
-
-def _with_detail(row: Row) -> str:
-    return f"{row_name(row)}: {row.detail}" if row.detail else row_name(row)
 
 
 def _grouped(remarks: Iterable[tuple[str, Row]]) -> list[str]:

@@ -3,11 +3,11 @@
 import pkgutil
 from typing import Any
 
-__all__ = ["Node", "validate"]
+# Released here. They know the tasks, so they live above the engine.
+_MOVED = {"Node": "kernelyard.node:Node", "validate": "kernelyard.tasks:validate"}
 
 
 def __getattr__(name: str) -> Any:
-    """These two were released here. They know the tasks, so they live above the engine."""
-    if name not in __all__:
+    if name not in _MOVED:
         raise AttributeError(name)
-    return pkgutil.resolve_name(f"kernelyard.node:{name}")
+    return pkgutil.resolve_name(_MOVED[name])

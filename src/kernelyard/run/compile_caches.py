@@ -17,7 +17,6 @@ def private_cache(cache_dir: Path, key: str) -> Iterator[Path]:
     """The first of the key's folders that no job holds. The kernel frees its lock however the holder dies."""
     for number in itertools.count():
         folder = cache_dir / "torch-extensions" / f"{key}-{number}"
-        folder.parent.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(f"{folder}.lock").acquire(timeout=0)
         except Timeout:

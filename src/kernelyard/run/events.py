@@ -67,6 +67,5 @@ def apply(job: Job, event: Event) -> None:
 
 def snapshot(job: Job) -> Job:
     """A copy that later events leave alone. They never change a row, so the rows themselves are shared."""
-    return job.model_copy(
-        update={name: value.copy() for name, value in job if isinstance(value, list | dict)}
-    )
+    containers = {name: value.copy() for name, value in job if isinstance(value, list | dict)}
+    return job.model_copy(update=containers)

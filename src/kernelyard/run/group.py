@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelyard.gpus import Lease, Watch
-from kernelyard.run.events import Emit, Learned, Warned
+from kernelyard.run.events import Emit, Warned
 from kernelyard.run.runners.base import STEADY_HEAP
 from kernelyard.run.workers import CodeVersion, Launcher, Worker
 
@@ -30,9 +30,8 @@ class WorkerGroup:
         self.close()
         heap = STEADY_HEAP if self.timed and self.lease.device.vendor == "cpu" else {}
         for version in self.versions:
-            self._workers[version] = self._running.enter_context(
-                self.launcher.start(version, self.lease, heap)
-            )
+            worker = self.launcher.start(replace(version, env=heap | version.env), self.lease)
+            self._workers[version] = self._running.enter_context(worker)
 
     def open(self, version: CodeVersion) -> None:
         """Has a worker open the device. One at a time, so that the watch can tell which process is which."""
@@ -40,9 +39,6 @@ class WorkerGroup:
             self.ask(version, "open", device=self.lease.device, timed=self.timed)
         if self.watch and self.watch.blind_spot:
             self.emit(Warned(self.watch.blind_spot))
-
-    def describe(self) -> None:
-        self.emit(Learned(self.ask(self.versions[0], "describe")))
 
     def close(self) -> None:
         for worker in self._workers.values():

@@ -8,7 +8,7 @@ from kernelyard.run.events import Emit
 from kernelyard.run.group import WorkerGroup
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
-from kernelyard.schema import Device, Error, Kind, Request
+from kernelyard.schema import Device, Error, Request
 
 
 @dataclass
@@ -19,12 +19,7 @@ class Task(ABC):
     timed: ClassVar[bool] = False
     """Its GPU is watched for neighbours, and has its peaks measured first."""
 
-    @staticmethod
-    @abstractmethod
-    def accepts(kind: Kind, request: Request) -> bool: ...
-
-    @abstractmethod
-    def validate(self, kind: Kind, device: Device) -> None:
+    def validate(self, device: Device) -> None:  # noqa: B027
         """Raises Refused, before the job is queued."""
 
     def build(self, builder: Builder, emit: Emit) -> list[CodeVersion]:

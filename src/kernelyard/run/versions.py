@@ -30,16 +30,9 @@ class Builder:
         tree.mkdir()
         if not source:
             return CodeVersion(name, tree, env)
-        limits = self.launcher.limits
+        settings, log, check = self.settings, self.launcher.limits.log.path, self.launcher.limits.checkpoint
         try:
-            fetched = fetch(
-                source,
-                tree,
-                uploads=self.uploads,
-                settings=self.settings,
-                log=limits.log.path,
-                checkpoint=limits.checkpoint,
-            )
+            fetched = fetch(source, tree, uploads=self.uploads, settings=settings, log=log, checkpoint=check)
         except OSError as error:
             raise blame(error, ErrorKind.SOURCE) from error
         facts = {"digest": fetched.digest, "commit": fetched.commit}
@@ -47,9 +40,8 @@ class Builder:
         self.emit(Learned({name: facts}))
         key = cache_key(fetched.digest, source.env, source.requirements, source.build, self.device.arch)
         cache = self.held.enter_context(private_cache(self.settings.cache_dir, key))
-        version = CodeVersion(
-            name, tree, env | source.env | cache_variables(cache), cache, fresh=bool(source.env)
-        )
+        env |= source.env | cache_variables(cache)
+        version = CodeVersion(name, tree, env, cache, fresh=bool(source.env))
         has_project = any((tree / file).exists() for file in ("setup.py", "pyproject.toml"))
         if not (has_project or source.build or source.requirements):
             return version

@@ -43,23 +43,20 @@ class Launcher:
     limits: Limits
     memory_limit_mib: int
 
-    def start(
-        self, version: CodeVersion, lease: Lease | None = None, env: dict[str, str] | None = None
-    ) -> "Worker":
+    def start(self, version: CodeVersion, lease: Lease | None = None) -> "Worker":
         """A worker on the leased device or, with no lease, one that builds."""
         if version.cache:
             clear_stale_locks(version.cache)
         socket = self.job_dir / f"{next(_numbers):x}.sock"
+        pipe = rf"\\.\pipe\{self.job_dir.name}-{socket.name}"
         launch = Launch(
-            address=rf"\\.\pipe\{self.job_dir.name}-{socket.name}"
-            if sys.platform == "win32"
-            else str(socket),
+            address=pipe if sys.platform == "win32" else str(socket),
             job_dir=self.job_dir,
             cwd=version.tree,
             log=self.limits.log.path,
             gpu=lease.device if lease and lease.lock else None,
             building=lease is None,
-            env=(env or {}) | version.env | (lease.environment() if lease else {}),
+            env=version.env | (lease.environment() if lease else {}),
             python=version.python,
             fresh=version.fresh,
         )
@@ -71,7 +68,7 @@ class Worker:
     _process: Process
     _launch: Launch
     _checkpoint: Callable[[], None]
-    _memory_limit_mib: int
+    _max_mib: int
     _connection: Connection | None = None
 
     @property
@@ -136,9 +133,7 @@ class Worker:
             time.sleep(0.005)
         self._process.stop()
         if self._process.out_of_memory():
-            return JobStopped(
-                ErrorKind.MEMORY, f"the worker passed its memory limit of {self._memory_limit_mib} MiB"
-            )
+            return JobStopped(ErrorKind.MEMORY, f"the worker passed its memory limit of {self._max_mib} MiB")
         status = self._process.poll() or 0
         how = f"exited with status {status}"
         if status < 0:

@@ -1,5 +1,7 @@
 """What a job can do. A task says what it accepts, what it needs built, how it runs and how it is judged."""
 
+from collections.abc import Iterator
+
 from kernelyard.errors import Refused
 from kernelyard.gpus import match
 from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
@@ -9,16 +11,20 @@ from kernelyard.settings import Settings
 from kernelyard.sources import check_source
 from kernelyard.tasks import pytest, suite
 
-# A job's task is the first that accepts it.
-TASKS: list[type[Task]] = [
-    pytest.RunPytest,
-    suite.TimeSuite,
-    suite.CheckSuite,
-]
+# A job's task is that of the field that its request sets, or else that of its kind.
+TASKS: dict[str, type[Task]] = {
+    "pytest": pytest.RunPytest,
+    "bench": suite.TimeSuite,
+    "test": suite.CheckSuite,
+}
 
 
 def task_for(kind: Kind, request: Request) -> Task:
-    return next(task for task in TASKS if task.accepts(kind, request))(request)
+    return TASKS[next(_task_fields(request), kind)](request)
+
+
+def _task_fields(request: Request) -> Iterator[str]:
+    return (name for name in TASKS if getattr(request, name, None) is not None)
 
 
 def validate(kind: Kind, request: Request, devices: list[Device], settings: Settings) -> None:
@@ -32,4 +38,11 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
         raise Refused("a baseline, like time_wrong, is about times, so it goes with bench, not test")
     if request.baseline and not request.source:
         raise Refused("a baseline needs a source to compare with")
-    task_for(kind, request).validate(kind, device)
+    for field in _task_fields(request):
+        if kind != "test":
+            raise Refused(f"{field} goes with test, not bench")
+        if not request.source:
+            raise Refused(f"{field} needs a source to run in")
+        if request.suite != Request().suite or request.params or request.impls:
+            raise Refused(f"{field} runs in place of a suite, so leave out suite, params and impls")
+    task_for(kind, request).validate(device)

@@ -14,8 +14,7 @@ def describe(error: BaseException) -> str:
         places.append((error.filename or "", error.lineno))
         message = error.msg
     tree = Path.cwd()
-    in_tree = [
-        f"{Path(file).relative_to(tree)}:{line}: " for file, line in places if tree in Path(file).parents
-    ]
+    ours = [(Path(file), line) for file, line in places if tree in Path(file).parents]
+    in_tree = [f"{file.relative_to(tree)}:{line}: " for file, line in ours]
     text = f"{in_tree[-1] if in_tree else ''}{type(error).__name__}: {message}"
     return text[:MAX_LENGTH].encode(errors="replace").decode()

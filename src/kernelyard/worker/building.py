@@ -26,10 +26,8 @@ def load(name: str) -> Suite:
         raise blame(error, ErrorKind.SUITE) from error
     except SyntaxError as error:
         # Python names no file for the null bytes of UTF-16.
-        message = (
-            describe(error) if error.filename else f"{name}, or a file it imports: {error}; save it as UTF-8"
-        )
-        raise JobStopped(ErrorKind.SUITE, message) from error
+        unnamed = f"{name}, or a file it imports: {error}; save it as UTF-8"
+        raise JobStopped(ErrorKind.SUITE, describe(error) if error.filename else unnamed) from error
     except (Exception, SystemExit) as error:
         message = describe(error)
         if str(error).startswith("Error building extension"):  # From torch.utils.cpp_extension.

@@ -51,7 +51,6 @@ def _answer(session: Session, request: dict[str, Any], emit: Callable[[Any], Non
         return {"uncapturable": str(reason)}
     except Exception as error:
         stop = blame(error, ErrorKind.BUILD if op == "build_project" else None)
-        ours = stop is not error and stop.kind is ErrorKind.SERVICE
-        return {
-            "stopped": [stop.kind, f"the worker failed in {op}: {describe(error)}" if ours else str(stop)]
-        }
+        if stop is not error and stop.kind is ErrorKind.SERVICE:
+            return {"stopped": [stop.kind, f"the worker failed in {op}: {describe(error)}"]}
+        return {"stopped": [stop.kind, str(stop)]}

@@ -60,10 +60,8 @@ class _Reporter:
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         phases = self._phases.pop(nodeid, [])
         # A test's own report follows its subtests', and there is none if set-up skipped or failed.
-        deciding = [phase for phase in phases if phase.failed] or [
-            phase for phase in reversed(phases) if phase.when == "call" or phase.skipped
-        ]
-        if deciding:
+        decisive = [phase for phase in reversed(phases) if phase.when == "call" or phase.skipped]
+        if deciding := [phase for phase in phases if phase.failed] or decisive:
             self._report(deciding[0], sum(phase.duration for phase in phases))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:

@@ -7,7 +7,7 @@ from kernelyard.run.group import WorkerGroup
 from kernelyard.run.task import Task
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
-from kernelyard.schema import MODES, Device, Error, ErrorKind, Kind, Mode, Request
+from kernelyard.schema import MODES, Device, Error, ErrorKind, Mode
 from kernelyard.tasks.suite.building import build_version, question_built_in_suite, validate_suite
 from kernelyard.tasks.suite.measurement import Measurement
 from kernelyard.tasks.suite.verdict import BaselineBroken, blamed, gate_bar, judge
@@ -18,11 +18,7 @@ from kernelyard.timing.samples import repeatability
 class CheckSuite(Task):
     _baseline_fault: str | None = None
 
-    @staticmethod
-    def accepts(kind: Kind, request: Request) -> bool:
-        return kind == "test"
-
-    def validate(self, kind: Kind, device: Device) -> None:
+    def validate(self, device: Device) -> None:
         validate_suite(self.request, device)
 
     def build(self, builder: Builder, emit: Emit) -> list[CodeVersion]:
@@ -70,10 +66,6 @@ class CheckSuite(Task):
 
 class TimeSuite(CheckSuite):
     timed = True
-
-    @staticmethod
-    def accepts(kind: Kind, request: Request) -> bool:
-        return kind == "bench"
 
     def _modes(self, workers: WorkerGroup, emit: Emit) -> list[Mode]:
         """A comparison is judged by the first."""

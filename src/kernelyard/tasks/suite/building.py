@@ -15,21 +15,18 @@ from kernelyard.suites.selection import select_cases, select_impls
 
 
 def validate_suite(request: Request, device: Device) -> None:
-    suite, path = request.suite, PurePosixPath(request.suite)
+    suite, source, path = request.suite, request.source, PurePosixPath(request.suite)
     if info := BUILT_IN.get(suite):
         select_cases(info, request, cpu=device.vendor == "cpu")
         select_impls(info, request)
     elif path.suffix != ".py":
-        raise Refused(
-            f"there is no suite {suite!r}; valid: {', '.join(BUILT_IN)}, or a .py path inside the source"
-        )
+        valid = f"{', '.join(BUILT_IN)}, or a .py path inside the source"
+        raise Refused(f"there is no suite {suite!r}; valid: {valid}")
     elif PureWindowsPath(suite).anchor or ".." in PureWindowsPath(suite).parts:
         raise Refused(f"the suite {suite!r} must be a relative path inside the source")
-    elif not request.source:
+    elif not source:
         raise Refused(f"the suite {suite!r} needs a source that holds it")
-    elif (
-        (files := request.source.files) and not request.source.build and path not in map(PurePosixPath, files)
-    ):
+    elif (files := source.files) and not source.build and path not in map(PurePosixPath, files):
         raise Refused(f"the source has no {suite!r}; it has: {', '.join(list(files)[:20])}")
 
 
@@ -74,10 +71,8 @@ def question_built_in_suite(request: Request, versions: list[CodeVersion], emit:
 def _borrow_suite(builder: Builder, version: CodeVersion, suite: str) -> None:
     tree = version.tree
     if version.name == "source":
-        found = [file.relative_to(tree).as_posix() for file in itertools.islice(tree.rglob("*.py"), 20)]
-        raise JobStopped(
-            ErrorKind.SUITE, f"the source has no {suite}; it has: {', '.join(found) or 'no .py file'}"
-        )
+        found = ", ".join(str(file.relative_to(tree)) for file in itertools.islice(tree.rglob("*.py"), 20))
+        raise JobStopped(ErrorKind.SUITE, f"the source has no {suite}; it has: {found or 'no .py file'}")
     builder.emit(Noted(f"the baseline has no {suite}, so it runs the source's"))
     (tree / suite).parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(tree.with_name("source") / suite, tree / suite)

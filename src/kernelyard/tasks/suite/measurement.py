@@ -56,7 +56,7 @@ class Measurement:
             with blamed(version.name):
                 self.workers.open(version)
                 suites.append(self.workers.ask(version, "load", suite=self.request.suite))
-        self.workers.describe()
+        self.emit(Learned(self.workers.ask(self.workers.versions[0], "describe")))
         return list(map(SuiteInfo.model_validate, suites))
 
     def _plan(self, suites: list[SuiteInfo]) -> list[tuple[Case, Offers]]:

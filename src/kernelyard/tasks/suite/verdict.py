@@ -38,14 +38,10 @@ def judge(every_row: list[Row], request: Request) -> Error | None:
 
     if rows := [row for row in every_row if row.status in ("wrong", "raised")]:
         return error(ErrorKind.CHECK, rows, "are wrong or raised")
-    if regressed := [
-        (row, repeatability(mode, timing.timer))
-        for row in every_row
-        for mode, timing in row.timings.items()
-        if timing.change and timing.change.regression
-    ]:
-        bar = gate_bar(request.max_slowdown, min(margin for _, margin in regressed))
-        rows = [row for row, _ in regressed]
+    timings = ((row, mode, timing) for row in every_row for mode, timing in row.timings.items())
+    if regressed := [(row, mode, t.timer) for row, mode, t in timings if t.change and t.change.regression]:
+        bar = gate_bar(request.max_slowdown, min(repeatability(mode, timer) for _, mode, timer in regressed))
+        rows = [row for row, *_ in regressed]
         return error(ErrorKind.REGRESSION, rows, f"are slower than the baseline by {bar}")
     if rows := [row for row in every_row if row.versus == "lost"]:
         return error(ErrorKind.REGRESSION, rows, "work only in the baseline")
