@@ -3,6 +3,8 @@
 import errno
 import shutil
 
+from pydantic import ValidationError
+
 from kernelyard.schema import ErrorKind
 
 # What a source's own paths can cause, as opposed to a full disk or a lost permission.
@@ -31,6 +33,10 @@ class JobStopped(Exception):
 
 class Cancelled(Exception):
     """The job's owner no longer wants it."""
+
+
+def problems(invalid: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
 
 
 def blame(error: Exception, bad_input: ErrorKind | None = None) -> JobStopped:

@@ -11,12 +11,13 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from kernelyard.builder.cache import build_once, cache_entry, cache_key
 from kernelyard.builder.project_env import Environment, node_sites
 from kernelyard.builder.toolkits import find_toolkit
-from kernelyard.errors import BuildError
+from kernelyard.errors import BuildError, problems
 from kernelyard.schema import Source
 
 _BUILD_VARIABLES = (
@@ -33,9 +34,22 @@ class Project(BaseModel):
     cached: bool
 
 
+class _Project(TypedDict, total=False):
+    dependencies: list[str]
+
+
+class _BuildSystem(TypedDict, total=False):
+    requires: list[str]
+
+
+_Pyproject = TypedDict(
+    "_Pyproject", {"project": _Project, "build-system": _BuildSystem, "tool": dict[str, Any]}, total=False
+)
+
+
 def build_project(tree: Path, source: Source, digest: str) -> Project | None:
     """Leaves `tree` holding the built copy. Returns None if there is nothing to build or install."""
-    pyproject = {} if source.build else _read_pyproject(tree)
+    pyproject: _Pyproject = {} if source.build else _read_pyproject(tree)
     packaged = not source.build and _is_packaged(tree, pyproject)
     requirements = source.requirements + pyproject.get("project", {}).get("dependencies", [])
     if not (source.build or packaged or requirements):
@@ -63,16 +77,19 @@ def build_project(tree: Path, source: Source, digest: str) -> Project | None:
     return Project(python=environment.python, env=environment.variables(), cached=cached)
 
 
-def _read_pyproject(tree: Path) -> dict[str, Any]:
+def _read_pyproject(tree: Path) -> _Pyproject:
     try:
-        return tomllib.loads((tree / "pyproject.toml").read_text("utf-8-sig"))
+        tables = tomllib.loads((tree / "pyproject.toml").read_text("utf-8-sig"))
+        return TypeAdapter(_Pyproject).validate_python(tables)
     except FileNotFoundError:
         return {}
+    except ValidationError as invalid:
+        raise BuildError(f"pyproject.toml: {problems(invalid)}") from invalid
     except ValueError as error:
         raise BuildError(f"pyproject.toml: {error}") from error
 
 
-def _is_packaged(tree: Path, pyproject: dict[str, Any]) -> bool:
+def _is_packaged(tree: Path, pyproject: _Pyproject) -> bool:
     """A bare [project] table beside loose scripts only lists their dependencies, and pip would refuse it."""
     if (tree / "setup.py").is_file() or "build-system" in pyproject:
         return True
@@ -92,7 +109,7 @@ def _node() -> list[object]:
     return facts
 
 
-def _install_package(tree: Path, pyproject: dict[str, Any], environment: Environment) -> None:
+def _install_package(tree: Path, pyproject: _Pyproject, environment: Environment) -> None:
     shutil.rmtree(tree / "build/lib", ignore_errors=True)
     environment.install(pyproject.get("build-system", {}).get("requires", []), tree)
     environment.pip_install(["--verbose", "--no-deps", "."], tree)

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from kernelyard.cli import history, machine, service, submit
 from kernelyard.cli.common import Exit, say
 from kernelyard.client import Unavailable
-from kernelyard.errors import Refused
+from kernelyard.errors import Refused, problems
 
 NODE_MODULES = {
     "alembic",
@@ -54,8 +54,7 @@ def main() -> None:
     except Refused as refusal:
         _fail(Exit.REFUSED, str(refusal))
     except ValidationError as invalid:
-        problems = [f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors()]
-        _fail(Exit.REFUSED, "; ".join(problems))
+        _fail(Exit.REFUSED, problems(invalid))
     except Unavailable as fault:
         _fail(Exit.SERVICE, str(fault))
     except ModuleNotFoundError as missing:
