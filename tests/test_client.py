@@ -82,6 +82,37 @@ def test_a_newer_services_error_kinds_and_vendors_can_be_read(server):
     assert "quota: spent" in render(job, "junit")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_newer_services_states_modes_and_statuses_are_shown_as_they_are(server, ended):
+    times = {"median_us": 2, "low_us": 1, "high_us": 3, "samples": 5, "timer": "counters"}
+    change = {"ratio": 1, "low": 1, "high": 1, "verdict": "alike", "baseline_us": 2}
+    rows = [
+        {"params": {}, "impl": "a", "status": "ok", "timings": {"lukewarm": times | {"change": change}}},
+        {"params": {}, "impl": "b", "status": "flaky", "detail": "now and then"},
+    ]
+
+    def newer(reply):
+        job = json.loads(reply) | {"kind": "tune", "state": "parked", "rows": rows}
+        job["request"]["modes"] = ["lukewarm"]
+        return json.dumps(job if ended else job | {"ended_at": None}).encode()
+
+    with proxy(server, [], newer) as client:
+        job = client.cancel(server.submit(suite_request()))
+    assert (job.state, job.state.ended, job.kind) == ("parked", ended, "tune")
+    for format in ("text", "md", "json", "csv"):
+        assert all(
+            word in render(job, format).lower()
+            for word in ("parked", "lukewarm", "counters", "flaky", "alike")
+        )
+    assert "now and then" in render(job, "junit")
+
+
+def test_the_service_itself_takes_no_unknown_mode_or_state(server):
+    assert server.http.post("/bench", json={"modes": ["lukewarm"]}).status_code == 422
+    assert server.http.get("/jobs?state=parked").status_code == 422
+
+
 def test_an_upload_is_sent_whole_again(server, tmp_path):
     (tmp_path / "source").mkdir()
     (tmp_path / "source" / "suite.py").write_text("pass")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from kernelyard.errors import Refused
+from kernelyard.report.ranking import add_ranks
 from kernelyard.run.events import snapshot
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
@@ -60,7 +61,10 @@ class Service:
         return self._as_now(lambda: [job])[0]
 
     def job(self, job_id: str) -> Job:
-        return self._as_now(lambda: [self.store.get(job_id)])[0]
+        [job] = self._as_now(lambda: [self.store.get(job_id)])
+        if job.state.ended:
+            add_ranks(job)
+        return job
 
     def jobs(self, where: Filter, limit: int) -> list[Job]:
         """Without their rows and tests."""

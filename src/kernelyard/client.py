@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from kernelyard.errors import Refused
 from kernelyard.report.wording import case_pairs
-from kernelyard.schema import DeviceStatus, Format, History, Job, Kind, Mode, Request, State, SuiteInfo
+from kernelyard.schema import NEWER, DeviceStatus, Format, History, Job, Kind, Mode, Request, State, SuiteInfo
 from kernelyard.settings import Settings
 
 T = TypeVar("T")
@@ -61,10 +61,11 @@ class Client:
         body = request.model_dump_json(exclude_defaults=True)
         return self._call(Job, "POST", f"/{kind}", content=body, headers=headers)
 
-    def job(self, id: str, wait: float = 0) -> Job:
-        """The job, once it has ended or `wait` seconds are up."""
+    def job(self, id: str, wait: float = 0, *, brief: bool = False) -> Job:
+        """The job, once it has ended or `wait` seconds are up. If `brief`, it has no rows until it ends."""
+        headers = {"Prefer": "return=minimal"} if brief else {}  # An older service ignores a header.
         timeout = httpx.Timeout(TIMEOUT_S + wait, connect=10)
-        return self._call(Job, "GET", _job_path(id), params={"wait": wait}, timeout=timeout)
+        return self._call(Job, "GET", _job_path(id), params={"wait": wait}, headers=headers, timeout=timeout)
 
     def report(self, id: str, format: Format) -> str:
         """An ended job, as the service renders it. A plain client cannot draw `svg` itself."""
@@ -125,7 +126,7 @@ class Client:
                     offset += len(chunk)
                     yield decoder.decode(chunk)
                 # A service that stops also ends the stream, so only a read of an ended job's log is final.
-                complete = not follow or State(response.headers["Kernelyard-State"]).ended
+                complete = not follow or self._had_ended(id, response.headers["Kernelyard-State"])
             except httpx.TransportError:
                 time.sleep(0.2)
             finally:
@@ -147,11 +148,17 @@ class Client:
     def suites(self) -> list[SuiteInfo]:
         return self._call(list[SuiteInfo], "GET", "/suites")
 
+    def _had_ended(self, id: str, state: str) -> bool:
+        if state in list(State):
+            return State(state).ended
+        job = self.job(id, brief=True)
+        return job.state == state and job.state.ended
+
     def _call(self, shape: type[T], method: str, path: str, **options: Any) -> T:
         response = self._send(method, path, **options)
         try:
             # A newer service's jobs may hold requests with fields that this client would refuse to send.
-            return TypeAdapter(shape).validate_json(response.content, extra="ignore")
+            return TypeAdapter(shape).validate_json(response.content, extra="ignore", context=NEWER)
         except ValidationError:
             raise Unavailable(f"{self.url} did not reply as a Kernelyard service does") from None
 

@@ -11,6 +11,7 @@ from typing import Self
 
 from kernelyard.errors import Cancelled, blame
 from kernelyard.gpus import Leases
+from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
 from kernelyard.run.engine import Engine
 from kernelyard.run.events import Changed, Emit, Event, Learned, Noted, Warned, apply, snapshot
@@ -77,6 +78,7 @@ class Node:
             error = Error(kind=stop.kind, message=str(stop))
         state = ErrorKind(error.kind).state if error else state
         apply(job, Changed({"state": state, "error": error, "waiting": None, "ended_at": now()}))
+        add_ranks(job)
         job_log.trim()
         job_log.note(f"{state}: {error.message}" if error else state)
         return job

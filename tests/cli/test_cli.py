@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,11 @@ def test_a_local_job_prints_only_its_table_on_standard_output():
     assert "running" in done.stderr
 
 
+def test_the_version():
+    done = kernelyard("--version")
+    assert (done.returncode, done.stdout) == (0, f"kernelyard {version('kernelyard')}\n")
+
+
 def test_a_wrong_kernel_exits_with_1_and_leaves_junit_and_a_log(server, tmp_path):
     write_suite(tmp_path, off="print('said \\033[1mthis\\007'); x = x + 1")
     arguments = ["test", "suite.py", "--device", "cpu", "--junit", "out/junit.xml", "--label", "pr=7"]
@@ -68,6 +74,7 @@ def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
     done = kernelyard(*arguments, cwd=tmp_path, env=server.client_env)
     job = json.loads(done.stdout)
     assert (done.returncode, job["error"]["kind"]) == (1, "regression")
+    assert job["rows"][0]["timings"]["call"]["rank"] == 1
     assert [job["environment"][side].get("changes") for side in ("source", "baseline")] == [
         "uncommitted",
         None,

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kernelyard.report import MEDIA_TYPES, render
+from kernelyard.report.ranking import add_ranks
 from kernelyard.report.wording import one_line
 from kernelyard.schema import Change, Device, Job, Row, State, TestResult, Timing
 
@@ -48,6 +49,15 @@ def records(job):
 
 def junit(job):
     return ElementTree.fromstring(render(job, "junit").encode())
+
+
+def test_json_has_the_ranking_that_the_tables_show():
+    rows = [row("slow", timing(9)), row("best", timing(2)), row("tied", timing(2.01))]
+    rows += [row("other work", timing(1), differs="x"), row("other timer", timing(1, "profiler"))]
+    rows += [row("wrong", timing(1), status="wrong"), row("alone", timing(5), params={"batch": 1})]
+    add_ranks(ended := job(*rows))
+    ranked = Job.model_validate_json(render(ended, "json"))
+    assert [each.timings["cold"].rank for each in ranked.rows] == [3, 1, 1, None, None, None, 1]
 
 
 def test_the_table_in_a_terminal():

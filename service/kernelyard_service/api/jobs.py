@@ -73,7 +73,7 @@ async def test(
 @router.get("/jobs/{id}", responses=_REPLIES)
 async def read_job(id: str, http: Request, service: TheService, reply: Annotated[Reply, Query()]) -> Response:
     if reply.wait is None:
-        return await run_in_threadpool(lambda: _respond(service.job(id), reply, 200))
+        return await run_in_threadpool(lambda: _respond(service.job(id), http, reply, 200))
     return await _hold(id, http, service, reply)
 
 
@@ -101,7 +101,7 @@ async def _submit(kind: Kind, http: Request, service: Service, reply: Reply, key
     job = await run_in_threadpool(lambda: service.submit(kind, parse_request(body), key or None))
     if reply.wait is not None:
         return await _hold(job.id, http, service, reply)
-    return await run_in_threadpool(_respond, job, reply, 202)
+    return await run_in_threadpool(_respond, job, http, reply, 202)
 
 
 async def _hold(job_id: str, http: Request, service: Service, reply: Reply) -> Response:
@@ -116,7 +116,7 @@ async def _hold(job_id: str, http: Request, service: Service, reply: Reply) -> R
     if service.endings.closed and not job.state.ended:
         detail = f"the service is stopping; job {job.id} is kept, and runs when it is back"
         raise HTTPException(503, detail, {**_headers(job), "Retry-After": "1"})
-    return await run_in_threadpool(_respond, job, reply, 200 if job.state.ended else 202)
+    return await run_in_threadpool(_respond, job, http, reply, 200 if job.state.ended else 202)
 
 
 async def _set_on_hang_up(http: Request, event: asyncio.Event) -> None:
@@ -125,11 +125,13 @@ async def _set_on_hang_up(http: Request, event: asyncio.Event) -> None:
     event.set()
 
 
-def _respond(job: Job, reply: Reply, status: int) -> Response:
+def _respond(job: Job, http: Request, reply: Reply, status: int) -> Response:
     if reply.check and job.state != State.PASSED:
         status = 424
     if reply.format == "json" or not job.state.ended:
-        return Response(job.model_dump_json(), status, _headers(job), "application/json")
+        brief = not job.state.ended and "return=minimal" in http.headers.get("Prefer", "")
+        text = job.model_dump_json(exclude={"rows", "tests"} if brief else None)
+        return Response(text, status, _headers(job), "application/json")
     return Response(render(job, reply.format, reply.mode), status, _headers(job), MEDIA_TYPES[reply.format])
 
 

@@ -1,6 +1,8 @@
 """The command line. Tables go to standard output; progress and errors to standard error."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 from pydantic import ValidationError
@@ -32,6 +34,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kernelyard {version('kernelyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 app.command("bench", help="Check and time a suite, and print its table.")(submit.run)
 app.command("test", help="Check a suite without timing it, or run a source's pytest.")(submit.run)
 app.command("exec", context_settings={"allow_interspersed_args": False})(machine.execute)

@@ -52,7 +52,7 @@ def run_there(job: Job, uploads: Path, server: str) -> Job:
             say(f"Its page: {client.page(job.id)}")
             while not (job.state.ended or interrupted.is_set()):
                 show(job)
-                job = client.job(job.id, wait=0.5)
+                job = client.job(job.id, wait=0.5, brief=True)
             if not job.state.ended:
                 client.cancel(job.id)
                 say(f"job {job.id} is cancelled")

@@ -7,10 +7,10 @@ from typing import Literal
 from kernelyard.report.blocks import Block, Cell, Heading, Paragraph, Table
 from kernelyard.report.markdown import as_markdown
 from kernelyard.report.sections import bulleted
-from kernelyard.report.tables import TIMERS
+from kernelyard.report.tables import TIMERS, mode_order
 from kernelyard.report.text import as_text
 from kernelyard.report.wording import case_name, figure
-from kernelyard.schema import MODES, History, Point, Trend
+from kernelyard.schema import History, Point, Trend
 
 NO_MATCH = (
     "No timings match. Check the suite, each parameter's one value, and any implementation, mode, device "
@@ -74,9 +74,9 @@ def comparable(history: History) -> dict[str, list[Trend]]:
 
     def name(trend: Trend) -> str:
         company = "beside a baseline" if trend.paired else "alone"
-        return f"{trend.device}: {trend.mode}, by {TIMERS[trend.timer]}, {company}"
+        return f"{trend.device}: {trend.mode}, by {TIMERS.get(trend.timer, trend.timer)}, {company}"
 
-    ordered = sorted(history.trends, key=lambda t: (t.device, MODES.index(t.mode), t.timer, t.paired))
+    ordered = sorted(history.trends, key=lambda t: (t.device, mode_order(t.mode), t.timer, t.paired))
     return {text: list(trends) for text, trends in groupby(ordered, name)}
 
 

@@ -43,7 +43,7 @@ def _add_row(suite: Element, job: Job, row: Row) -> None:
     if row.versus == "lost":
         _add_outcome(case, "failure", f"works only in the baseline: {row.detail or row.status}")
     elif row.status != "ok":
-        _add_outcome(case, _TAGS[row.status], row.detail or row.status)
+        _add_outcome(case, _TAGS.get(row.status, "error"), row.detail or row.status)
     elif regressions:
         _add_outcome(case, "failure", f"regression in {'; '.join(regressions)}")
     if figures:  # Viewers show one case at a time, so each repeats the cautions.
@@ -57,7 +57,7 @@ def _add_test(suite: Element, test: TestResult) -> None:
     name += bracket + parameters
     case = _add(suite, "testcase", classname=group or "pytest", name=name, time=f"{test.duration_s:.3f}")
     if test.outcome != "passed":
-        _add_outcome(case, _TAGS[test.outcome], test.message or test.outcome)
+        _add_outcome(case, _TAGS.get(test.outcome, "error"), test.message or test.outcome)
 
 
 def _add_outcome(case: Element, tag: str, message: str) -> None:

@@ -85,7 +85,9 @@ def _regressions(job: Job) -> list[Block]:
 def _problems(rows: list[Row]) -> list[Block]:
     rows = [row for row in rows if row.versus != "lost"]
     blocks = []
-    for status, title in (("wrong", "Wrong results"), ("raised", "Raised"), ("skipped", "Skipped")):
+    titles: dict[str, str] = {"wrong": "Wrong results", "raised": "Raised", "skipped": "Skipped"}
+    newer = {row.status: row.status for row in rows if row.status not in ("ok", *titles)}
+    for status, title in (titles | newer).items():
         remarks = [(row.detail or status, row) for row in rows if row.status == status]
         blocks += bulleted(title, _grouped(remarks))
     return blocks

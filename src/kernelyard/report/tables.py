@@ -1,9 +1,10 @@
 """Arranges rows as tables: a block for the leading parameters, a line for the last, a column each."""
 
-from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from kernelyard.report.blocks import Block, Bullets, Cell, Heading, Paragraph, Table, Tone
+from kernelyard.report.ranking import ranks, usual_timer
 from kernelyard.report.wording import case_name, figure, ratio
 from kernelyard.schema import MODES, Case, Job, Mode, Row, Timer, Timing
 
@@ -26,6 +27,11 @@ TIE = "tied for fastest: the 95% intervals overlap"
 TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 
+def mode_order(mode: Mode) -> tuple[int, str]:
+    """A newer service's modes come last."""
+    return MODES.index(mode) if mode in MODES else len(MODES), mode
+
+
 def case_of(line: Line) -> Case:
     return next(iter(line.values())).params
 
@@ -35,7 +41,8 @@ class Tables:
 
     def __init__(self, job: Job) -> None:
         self._on_cpu = job.device is not None and job.device.vendor == "cpu"
-        self.modes = [mode for mode in MODES if any(mode in row.timings for row in job.rows)]
+        self.usual_timer = partial(usual_timer, job)
+        self.modes = sorted({mode for row in job.rows for mode in row.timings}, key=mode_order)
         self._notes: dict[str, str] = {}
         ran = {row.impl for row in job.rows if row.status != "skipped" or row.versus}
         self.rows = [row for row in job.rows if row.impl in ran]
@@ -67,13 +74,14 @@ class Tables:
 
     def times(self, mode: Mode, headline: bool) -> list[Block]:
         def cell(row: Row, line: Line) -> Cell:
-            timing, fastest = row.timings[mode], self._fastest(line, mode)
+            timing, places = row.timings[mode], self._ranks(line, mode)
             marks = ""
-            if row.impl in fastest and len(self._rivals(line, mode)) > 1:
-                marks = self._note("fastest", "*") if len(fastest) == 1 else self._note(TIE, "=")
+            if places.get(row.impl) == 1 and len(places) > 1:
+                tied = list(places.values()).count(1) > 1
+                marks = self._note(TIE, "=") if tied else self._note("fastest", "*")
             return Cell(figure(timing.median_us), marks + self._timer_mark(timing, mode), strong=bool(marks))
 
-        method = CPU_METHOD if self._on_cpu else METHODS[mode]
+        method = CPU_METHOD if self._on_cpu else METHODS.get(mode, "This client is older than the mode.")
         return [
             Heading(f"{mode}: median µs"),
             Paragraph(method),
@@ -132,32 +140,17 @@ class Tables:
         ]
 
     def best(self, line: Line, mode: Mode) -> Timing | None:
-        return next(iter(self._rivals(line, mode).values()), None)
+        return next((line[impl].timings[mode] for impl in self._ranks(line, mode)), None)
 
-    def _rivals(self, line: Line, mode: Mode) -> dict[str, Timing]:
-        """The timings that can be ranked, fastest first: the same work, by one timer."""
-        timings = {
-            impl: row.timings[mode]
-            for impl, row in line.items()
-            if row.works and row.differs is None and mode in row.timings
-        }
-        counts = Counter(timing.timer for timing in timings.values())
-        timer = max(counts, key=lambda timer: (counts[timer], timer == self.usual_timer(mode)), default=None)
-        ranked = sorted(timings.items(), key=lambda item: item[1].median_us)
-        return {impl: timing for impl, timing in ranked if timing.timer == timer}
-
-    def _fastest(self, line: Line, mode: Mode) -> list[str]:
-        rivals = self._rivals(line, mode)
-        best = next(iter(rivals.values()), None)
-        return [impl for impl, timing in rivals.items() if best and timing.low_us <= best.high_us]
-
-    def usual_timer(self, mode: Mode) -> Timer:
-        return "wall" if self._on_cpu else "events" if mode == "call" else "graph"
+    def _ranks(self, line: Line, mode: Mode) -> dict[str, int]:
+        return ranks(line.values(), mode, self.usual_timer(mode))
 
     def _timer_mark(self, timing: Timing, mode: Mode) -> str:
         if timing.timer == self.usual_timer(mode):
             return ""
-        return self._note(f"timed by {TIMERS[timing.timer]}; not comparable with another timer's figures")
+        return self._note(
+            f"timed by {TIMERS.get(timing.timer, timing.timer)}; not comparable with another timer's figures"
+        )
 
     def _work_marks(self, impl: str, lines: list[Line]) -> str:
         differences = dict.fromkeys(line[impl].differs for line in lines if impl in line)

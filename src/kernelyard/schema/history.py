@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from kernelyard.schema.requests import Case, Mode, Model, Timer
+from kernelyard.schema.requests import Case, Growing, Mode, Model, Timer
 
 
 class Point(Model):
@@ -24,8 +24,8 @@ class Trend(Model):
 
     device: str
     """The model's name."""
-    mode: Mode
-    timer: Timer
+    mode: Growing[Mode]
+    timer: Growing[Timer]
     paired: bool
     """Timed in turns with a baseline, which reads differently from timing alone."""
     impl: str

@@ -3,11 +3,11 @@
 import uuid
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from kernelyard.schema.requests import Case, Kind, Mode, Model, Request, Timer
+from kernelyard.schema.requests import Case, Growing, Kind, Mode, Model, Request, Timer
 
 
 class State(StrEnum):
@@ -21,7 +21,14 @@ class State(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in (State.QUEUED, State.BUILDING, State.RUNNING)
+        return getattr(self, "_ended", self not in (State.QUEUED, State.BUILDING, State.RUNNING))
+
+    @classmethod
+    def unknown(cls, name: str, ended: bool) -> Self:
+        """A newer service's state, which acts like the others but is not one of them."""
+        state = str.__new__(cls, name)
+        vars(state).update(_name_=name.upper(), _value_=name, _ended=ended)
+        return state
 
 
 class ErrorKind(StrEnum):
@@ -85,7 +92,7 @@ class Change(Model):
     """The time over the baseline's: above 1 is slower."""
     low: float
     high: float
-    verdict: Literal["slower", "faster", "same", "unsure"]
+    verdict: Growing[Literal["slower", "faster", "same", "unsure"]]
     baseline_us: float
     regression: bool = False
     """Whether this fails the job: slower by more than `max_slowdown`, allowing for the number of rows."""
@@ -97,25 +104,27 @@ class Timing(Model):
     """With `high_us`, the 95% interval."""
     high_us: float
     samples: int
-    timer: Timer
+    timer: Growing[Timer]
     gbps: float | None = None
     tflops: float | None = None
     peak_share: float | None = None
     """Of the device's measured peak: memory's or the matrix units', whichever is nearer."""
     change: Change | None = None
+    rank: int | None = None
+    """Its place among the case's times for the same work and timer. All that tie for fastest have 1."""
 
 
 class Row(Model):
     params: Case
     impl: str
-    status: Literal["ok", "wrong", "raised", "skipped"]
+    status: Growing[Literal["ok", "wrong", "raised", "skipped"]]
     detail: str | None = None
     """Why the row is not `ok`."""
-    timings: dict[Mode, Timing] = {}
+    timings: dict[Growing[Mode], Timing] = {}
     differs: str | None = None
     """How this implementation's work differs from the others', such as "bf16 out"."""
     warnings: list[str] = []
-    versus: Literal["new", "lost"] | None = None
+    versus: Growing[Literal["new", "lost"]] | None = None
     """With a baseline: the row works only in the candidate, or only in the baseline."""
 
     @property
@@ -128,7 +137,7 @@ class TestResult(Model):
     __test__ = False  # Not a test class, whatever pytest makes of the name.
 
     id: str
-    outcome: Literal["passed", "failed", "error", "skipped"]
+    outcome: Growing[Literal["passed", "failed", "error", "skipped"]]
     duration_s: float
     message: str | None = None
 
@@ -144,8 +153,8 @@ def now() -> datetime:
 
 class Job(Model):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])
-    kind: Kind
-    state: State = State.QUEUED
+    kind: Growing[Kind]
+    state: Growing[State] = State.QUEUED
     request: Request
     """As it was accepted. Replies leave out inline files' text and a URL's credentials."""
     waiting: str | None = None
@@ -167,3 +176,9 @@ class Job(Model):
     created_at: datetime = Field(default_factory=now)
     started_at: datetime | None = None
     ended_at: datetime | None = None
+
+    @model_validator(mode="after")
+    def _name_the_state(self) -> Self:
+        if not isinstance(self.state, State):
+            self.state = State.unknown(self.state, ended=self.ended_at is not None)
+        return self

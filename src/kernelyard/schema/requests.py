@@ -1,9 +1,20 @@
 """What a job is asked to do, and what a suite offers to choose from."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 MAX_CASES = 2000
 
@@ -19,6 +30,24 @@ Name = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"
 Variable = Annotated[str, StringConstraints(max_length=256, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 MODES: tuple[Mode, ...] = ("cold", "hot", "call")
+
+
+NEWER = {"newer": True}
+"""The context in which a client parses replies, which may come from a newer service."""
+
+
+def _unless_newer(value: Any, parse: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    try:
+        return parse(value)
+    except ValidationError:
+        if info.context == NEWER and isinstance(value, str):
+            return value
+        raise
+
+
+_Choice = TypeVar("_Choice")
+Growing = Annotated[_Choice, WrapValidator(_unless_newer)]
+"""A closed set to a service. A client keeps a value that it does not know, as it is."""
 
 
 class Model(BaseModel):
@@ -67,7 +96,7 @@ class Request(Input):
     """Values that replace the suite's own. Every combination is a case."""
     impls: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
     """The implementations to run. The suite's default ones if absent."""
-    modes: list[Mode] = Field(default=list(MODES), min_length=1)
+    modes: list[Growing[Mode]] = Field(default=list(MODES), min_length=1)
     """The ways to time. A CPU has only `call`."""
     device: Name = "auto"
     """auto, cuda, rocm, cpu, an architecture such as sm_90 or gfx950, or a GPU's UUID."""

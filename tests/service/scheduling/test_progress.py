@@ -25,6 +25,15 @@ def test_a_cancel_keeps_every_finished_row(server, kind, request_, finished):
     assert server.job(job.id) == job
 
 
+def test_a_poll_for_progress_carries_no_rows(server):
+    job_id = server.submit(SUITE | {"device": "cpu"})
+    until(lambda: "hanging" in server.log(job_id))
+    brief, whole = server.client.job(job_id, brief=True), server.job(job_id)
+    server.client.cancel(job_id)
+    assert (brief.progress.done, brief.rows, len(whole.rows)) == (1, [], 2)
+    assert len(server.client.job(job_id, brief=True).rows) == 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)
 def test_a_timeout_keeps_every_finished_row(server, passed, kind, request_, finished):
