@@ -156,4 +156,9 @@ class Service:
             return job
 
         with self.scheduler.lock:
-            return [job if job.state.ended else current(job) for job in stored]
+            found = [job if job.state.ended else current(job) for job in stored]
+        for job in found:
+            if job.state.ended and job.files and not self.settings.files_of(job.id).exists():
+                job.files_pruned = True
+                job.warnings.append("This job's files are gone: they were pruned to keep within the budget.")
+        return found

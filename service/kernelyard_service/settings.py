@@ -29,6 +29,8 @@ class ServiceSettings(Settings):
     """With less free disk, no job is accepted or started, which leaves room for running jobs to end."""
     log_budget_mib: int = Field(default=2048, ge=0)
     """The disk that jobs' logs may take."""
+    file_budget_mib: int = Field(default=4096, ge=0)
+    """The disk that the files which jobs keep may take."""
     source_budget_mib: int = Field(default=4096, ge=0)
     """The disk that uploads may take."""
     cache_budget_mib: int = Field(default=20_480, ge=0)
@@ -68,6 +70,13 @@ class ServiceSettings(Settings):
     @property
     def logs(self) -> Path:
         return self.state_dir / "logs"
+
+    @property
+    def files(self) -> Path:
+        return self.state_dir / "files"
+
+    def files_of(self, job_id: str) -> Path:
+        return self.files / job_id
 
     def log(self, job_id: str) -> Path:
         return self.logs / f"{job_id}.log"

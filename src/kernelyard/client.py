@@ -134,6 +134,10 @@ class Client:
         if rest := decoder.decode(b"", final=True):
             yield rest
 
+    def file(self, id: str, name: str) -> bytes:
+        """One of those that the job's `files` lists."""
+        return self._send("GET", f"{_job_path(id)}/files/{quote(name)}").content
+
     def cancel(self, id: str) -> Job:
         return self._call(Job, "POST", f"{_job_path(id)}/cancel")
 

@@ -15,6 +15,7 @@ from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
 from kernelyard.run.engine import Engine
 from kernelyard.run.events import Changed, Emit, Event, Learned, Noted, Warned, apply, snapshot
+from kernelyard.run.files import keep_files
 from kernelyard.run.limits import JobLog, Limits
 from kernelyard.run.peaks import PROBES, Peaks
 from kernelyard.run.runners.base import Runner
@@ -57,17 +58,20 @@ class Node:
         cancel: threading.Event,
         on_update: Callable[[Job], None] | None = None,
         on_event: Emit | None = None,
+        files: Path | None = None,
     ) -> Job:
         """Returns the ended job. Whatever goes wrong is in the job, not raised.
 
         `on_update` gets a copy whenever its state, reason or progress changes. `on_event` gets each change.
+        The files that the job keeps go in the folder `files`, by default beside the log, under their digests.
         """
         job, job_log = snapshot(job), JobLog(log.absolute(), self._settings.log_limit_mib)
         emit = _emitter(job, job_log, on_update, on_event)
         emit(Changed({"started_at": now()}))
         emit(Noted(f"job {job.id}"))
         try:
-            error = self._run(job, Limits(cancel, job.request.timeout_s, job_log), uploads, emit)
+            limits = Limits(cancel, job.request.timeout_s, job_log)
+            error = self._run(job, limits, uploads, files or log.with_suffix(".files"), emit)
             state = State.PASSED
         except Cancelled:
             error, state = None, State.CANCELLED
@@ -83,7 +87,7 @@ class Node:
         job_log.note(f"{state}: {error.message}" if error else state)
         return job
 
-    def _run(self, job: Job, limits: Limits, uploads: Path, emit: Emit) -> Error | None:
+    def _run(self, job: Job, limits: Limits, uploads: Path, files: Path, emit: Emit) -> Error | None:
         seed = secrets.randbits(32) if job.request.seed is None else job.request.seed
         emit(Learned({"kernelyard": version("kernelyard"), **self._runner.describe(), "seed": seed}))
         task = task_for(job.kind, job.request.model_copy(update={"seed": seed}))
@@ -91,7 +95,12 @@ class Node:
             engine = Engine(
                 self._settings, self._leases, self._runner, self._peaks, job_dir, uploads, limits, emit
             )
-            return engine.run(task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp())
+            try:
+                return engine.run(
+                    task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp()
+                )
+            finally:  # What a failed job wrote may explain its failure.
+                keep_files(job_dir / "source", job.request.collect, files, emit)
 
 
 def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 
 from kernelyard_service.access.http import require_token
-from kernelyard_service.api import history, jobs, logs, problems, sources, status
+from kernelyard_service.api import files, history, jobs, logs, problems, sources, status
 from kernelyard_service.service import Service
 
 
@@ -22,6 +22,6 @@ def create_app(service: Service, token: str) -> FastAPI:
     app.state.service, app.state.token = service, token
     problems.install(app)
     app.include_router(status.public)
-    for module in (history, jobs, logs, sources, status):
+    for module in (files, history, jobs, logs, sources, status):
         app.include_router(module.router, dependencies=[Depends(require_token)])
     return app

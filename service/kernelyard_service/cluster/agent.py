@@ -22,7 +22,7 @@ from kernelyard.run.events import EVENTS, Event
 from kernelyard.schema import Job
 from kernelyard.sources import upload_path
 from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
-from kernelyard_service.settings import ServiceSettings
+from kernelyard_service.settings import MIB, ServiceSettings
 from kernelyard_service.storage.logs import read_log, start_logging
 from kernelyard_service.storage.pruning import prune_cache, regularly
 
@@ -36,7 +36,7 @@ REJOIN_S = 1
 @dataclass
 class _Run:
     directory: Path
-    """Holds the job's uploads and its log."""
+    """Holds the job's uploads, its log and the files that it keeps."""
     since: float = field(default_factory=time.monotonic)
     cancel: threading.Event = field(default_factory=threading.Event)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -82,7 +82,7 @@ class Agent:
             **NO_DASHBOARD,
         )
         self._directory = Path(worker.local_directory)  # Dask removes it, after a kill too.
-        calls = (self.describe, self.open, self.put, self.start, self.poll, self.close)
+        calls = (self.describe, self.open, self.put, self.start, self.poll, self.get, self.close)
         worker.handlers.update({f"kernelyard_{call.__name__}": call for call in calls})
         try:
             async with worker:
@@ -113,8 +113,10 @@ class Agent:
             loop.call_soon_threadsafe(state.changed.set)
 
         def work() -> None:
-            log, uploads = state.directory / "log", state.directory
-            state.ended = self._node.run(parsed, log=log, uploads=uploads, cancel=state.cancel, on_event=tell)
+            log, folder = state.directory / "log", state.directory
+            state.ended = self._node.run(
+                parsed, log=log, uploads=folder, files=folder / "files", cancel=state.cancel, on_event=tell
+            )
             logger.info("job %s: %s", parsed.id, state.ended.state)
             loop.call_soon_threadsafe(state.changed.set)
 
@@ -137,6 +139,11 @@ class Agent:
         log = read_log(path, offset)
         job = ended.model_dump_json() if ended and not log else None
         return {"log": log, "events": events, "job": job}
+
+    async def get(self, run: str, digest: str, offset: int) -> bytes:
+        with (self._runs[run].directory / "files" / digest).open("rb") as file:
+            file.seek(offset)
+            return await asyncio.to_thread(file.read, 4 * MIB)
 
     async def close(self, run: str) -> None:
         if state := self._runs.pop(run, None):

@@ -4,11 +4,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kernelyard.run.events import EVENTS, Emit
-from kernelyard.schema import Device, DeviceStatus, Job
+from kernelyard.schema import Device, DeviceStatus, Job, JobFile
 from kernelyard.sources import upload_path
 from kernelyard_service.scheduling.nodes import NodeLost
 from kernelyard_service.scheduling.queue import uploads_of
@@ -41,7 +42,9 @@ class RemoteNode:
         self.devices = [Device.model_validate(status) for status in description["statuses"]]
         self.last_seen = time.monotonic()
 
-    def run(self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_event: Emit) -> Job:
+    def run(
+        self, job: Job, *, log: Path, uploads: Path, files: Path, cancel: threading.Event, on_event: Emit
+    ) -> Job:
         if (call := self.call) is None:
             raise NodeLost(f"node {self.name} is not connected")
         run, offset = f"{job.id}-{job.attempts}", 0
@@ -60,8 +63,18 @@ class RemoteNode:
                 for event in EVENTS.validate_json(news["events"]):
                     on_event(event)
                 if news["job"]:
-                    return Job.model_validate_json(news["job"])
+                    job = Job.model_validate_json(news["job"])
+                    for kept in job.files:
+                        _fetch(partial(call, "get", run=run), kept, files)
+                    return job
         finally:
             with suppress(NodeLost):
                 call("close", run=run)
                 self.update(call("describe"))  # So that the next job need not wait to hear that it is idle.
+
+
+def _fetch(get: Call, file: JobFile, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with (folder / file.sha256).open("wb") as copy:
+        while data := get(digest=file.sha256, offset=copy.tell()):
+            copy.write(data)

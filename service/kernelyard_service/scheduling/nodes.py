@@ -28,7 +28,9 @@ class Node(Protocol):
 
     def statuses(self) -> list[DeviceStatus]: ...
 
-    def run(self, job: Job, *, log: Path, uploads: Path, cancel: threading.Event, on_event: Emit) -> Job:
+    def run(
+        self, job: Job, *, log: Path, uploads: Path, files: Path, cancel: threading.Event, on_event: Emit
+    ) -> Job:
         """Blocks until the job has ended, or raises `NodeLost`."""
 
 

@@ -172,9 +172,8 @@ class Scheduler:
         with log.open("a", encoding="utf-8") as file:
             if job.attempts > 1:
                 print(f"\n--- attempt {job.attempts}, on {node.name} ---", file=file)
-        ended = node.run(
-            job, log=log, uploads=self._settings.uploads, cancel=active.cancel, on_event=on_event
-        )
+        uploads, files = self._settings.uploads, self._settings.files_of(job.id)
+        ended = node.run(job, log=log, uploads=uploads, files=files, cancel=active.cancel, on_event=on_event)
         return Job.model_validate_json(ended.model_dump_json())  # Fails here if it could not be read back.
 
     def _finish(self, job: Job, attempt: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Keeps logs, uploads and builds within their budgets, least recently used first. Results stay."""
+"""Keeps logs, files, uploads and builds within their budgets, least recently used first. Results stay."""
 
 import logging
 import shutil
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 RECENT_S = 3600
 """An upload or a build that was used this recently may be about to be used again."""
+DOWNLOAD_S = 60
 CACHES = ("extension", "inductor", "kernels", "projects", "torch-extensions", "triton")
 """Named, because `cache_dir` may have been pointed at a directory that holds other things too."""
 
@@ -52,7 +53,7 @@ def disk_shortage(settings: ServiceSettings) -> str | None:
 
 
 def prune_state(settings: ServiceSettings, unfinished: Collection[Ticket]) -> None:
-    needed = {settings.log(ticket.id) for ticket in unfinished}
+    needed = {place(ticket.id) for ticket in unfinished for place in (settings.log, settings.files_of)}
     needed |= {upload_path(settings.uploads, id) for ticket in unfinished for id in ticket.uploads}
     start = time.time()
     for directory, budget, before in (
@@ -60,6 +61,10 @@ def prune_state(settings: ServiceSettings, unfinished: Collection[Ticket]) -> No
         (settings.uploads, settings.source_budget_mib, start - RECENT_S),
     ):
         _prune(list(directory.iterdir()), budget, before, needed, Path.unlink)
+    # Not at once, or a client could lose the files of the job that it is waiting for.
+    _prune(
+        list(settings.files.glob("*")), settings.file_budget_mib, start - DOWNLOAD_S, needed, shutil.rmtree
+    )
 
 
 def prune_cache(settings: ServiceSettings, busy_s: float) -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelyard.client import Client
+from kernelyard.errors import Refused
 from kernelyard.report.wording import printable
 from kernelyard.settings import Settings
 
@@ -42,6 +44,14 @@ def print_report(text: str) -> None:
     # Tables have µ and ×, and a Windows pipe would otherwise get the local code page.
     sys.stdout.buffer.write(text.rstrip("\n").encode() + b"\n")
     sys.stdout.flush()
+
+
+def save(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}") from None
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,14 +5,14 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from kernelyard.cli.common import Exit, connect, say, stderr
+from kernelyard.cli.common import connect, save, say, stderr
 from kernelyard.report.wording import printable
-from kernelyard.schema import ErrorKind, Job, State
+from kernelyard.schema import ErrorKind, Job, JobFile, State
 from kernelyard.settings import Settings
 from kernelyard.sources import upload_path
 
@@ -21,28 +21,35 @@ LOG_LINES = 30
 NEEDS_LOG = (ErrorKind.BUILD, ErrorKind.CRASH, ErrorKind.TIMEOUT, ErrorKind.BASELINE, ErrorKind.SERVICE)
 
 
-def run_here(job: Job, uploads: Path) -> Job:
+@dataclass(frozen=True)
+class Wishes:
+    server: str | None
+    output: Path | None
+    """Where the job's files go."""
+
+
+def run_here(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
+    """Gives the ended job, and whether it was interrupted."""
     from kernelyard.node import Node
     from kernelyard.tasks import validate
 
-    settings = Settings()
+    settings, files = Settings(), uploads / "files"
     with Node(settings) as node, _interrupts() as interrupted:
         validate(job.kind, job.request, node.devices, settings)
         with tempfile.NamedTemporaryFile(prefix="kernelyard-", suffix=".log", delete=False) as file:
             log = Path(file.name)
         with _progress() as show:
-            job = node.run(job, log=log, uploads=uploads, cancel=interrupted, on_update=show)
+            job = node.run(job, log=log, uploads=uploads, files=files, cancel=interrupted, on_update=show)
+    _save_files(job, wishes.output, lambda file: (files / file.sha256).read_bytes())
     if job.state is State.PASSED:
         log.unlink()
     else:
         _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log))
-    if interrupted.is_set():
-        raise typer.Exit(Exit.INTERRUPTED)
-    return job
+    return job, interrupted.is_set()
 
 
-def run_there(job: Job, uploads: Path, server: str) -> Job:
-    with connect(server) as client:
+def run_there(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
+    with connect(wishes.server) as client:
         for source in (job.request.source, job.request.baseline):
             if source and source.upload:
                 client.upload(upload_path(uploads, source.upload))
@@ -50,16 +57,25 @@ def run_there(job: Job, uploads: Path, server: str) -> Job:
             job = client.submit(job.kind, job.request)
             say(f"job {job.id} on {client.url}")
             say(f"Its page: {client.page(job.id)}")
-            while not (job.state.ended or interrupted.is_set()):
+            while not job.state.ended:
                 show(job)
-                job = client.job(job.id, wait=0.5, brief=True)
-            if not job.state.ended:
-                client.cancel(job.id)
-                say(f"job {job.id} is cancelled")
-                raise typer.Exit(Exit.INTERRUPTED)
+                job = (
+                    client.cancel(job.id)
+                    if interrupted.is_set()
+                    else client.job(job.id, wait=0.5, brief=True)
+                )
+        _save_files(job, wishes.output, lambda file: client.file(job.id, file.name))
         if job.state is not State.PASSED:
             _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}")
-    return job
+    return job, interrupted.is_set()
+
+
+def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes]) -> None:
+    if output:
+        for file in job.files:
+            save(output / file.name, read(file))
+    elif job.files:
+        say("The job's files were not saved here: give --output DIR.")
 
 
 def _point_to_log(job: Job, read: Callable[[], str], where: str) -> None:

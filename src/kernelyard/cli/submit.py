@@ -1,25 +1,44 @@
-"""`kernelyard bench` and `kernelyard test`."""
+"""The commands that start a job."""
 
 import shlex
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from kernelyard.cli.common import Exit, Server, connect, print_report
+from kernelyard.cli.common import Exit, Server, connect, print_report, save
 from kernelyard.cli.flags import baseline_form, listed, locate_suite, pairs, parse_params, source_form
-from kernelyard.cli.running import run_here, run_there
+from kernelyard.cli.running import Wishes, run_here, run_there
 from kernelyard.errors import Refused
 from kernelyard.report import render
-from kernelyard.schema import Format, Job, Request, State
+from kernelyard.schema import Format, Job, Kind, Request, State
 
 EXITS = {State.PASSED: Exit.PASSED, State.ERROR: Exit.SERVICE}
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Device = Annotated[str | None, option("auto, cuda, rocm, cpu, an architecture or a UUID.")]
+Code = Annotated[str | None, option("Your code. Default, if needed: this directory.", metavar="DIR|URL")]
+Ref = Annotated[str | None, option("The source's branch, tag or commit.")]
+Env = Annotated[list[str] | None, option("A variable for the build and the run.", metavar="NAME=VALUE")]
+Requirement = Annotated[list[str] | None, option("A package to install first.", metavar="PACKAGE")]
+Build = Annotated[str | None, option("A shell command that builds the source.", metavar="COMMAND")]
+Timeout = Annotated[
+    float | None, option("Seconds to build and run. Default: 900.", "--timeout-s", "--timeout")
+]
+AllowBusy = Annotated[bool, option("Share a busy GPU. Every report says so.", "--allow-busy")]
+Priority = Annotated[int | None, option("Higher goes first. Default: 0.")]
+Label = Annotated[list[str] | None, option("A note on the job.", metavar="NAME=VALUE")]
+Collect = Annotated[list[str] | None, option("Keep the files that match, such as 'out/*'.", metavar="GLOB")]
+Output = Annotated[Path | None, option("Put the job's files here.", metavar="DIR")]
+Report = Annotated[Format, option("What to print. Default: text.")]
+Junit = Annotated[Path | None, option("Also write JUnit here.", metavar="FILE")]
 
 
 def run(
@@ -32,16 +51,12 @@ def run(
     mode: Annotated[
         list[str] | None, option("cold, hot or call. Default: all.", "--mode", metavar="MODE")
     ] = None,
-    device: Annotated[str | None, option("auto, cuda, rocm, cpu, an architecture or a UUID.")] = None,
-    source: Annotated[
-        str | None, option("Your code. Default, if needed: this directory.", metavar="DIR|URL")
-    ] = None,
-    ref: Annotated[str | None, option("The source's branch, tag or commit.")] = None,
-    env: Annotated[
-        list[str] | None, option("A variable for the build and the run.", metavar="NAME=VALUE")
-    ] = None,
-    requirement: Annotated[list[str] | None, option("A package to install first.", metavar="PACKAGE")] = None,
-    build: Annotated[str | None, option("A shell command that builds the source.", metavar="COMMAND")] = None,
+    device: Device = None,
+    source: Code = None,
+    ref: Ref = None,
+    env: Env = None,
+    requirement: Requirement = None,
+    build: Build = None,
     baseline: Annotated[str | None, option("The code to compare with.", metavar="DIR|REF")] = None,
     max_slowdown: Annotated[float | None, option("The slowdown that fails a row. Default: 0.03.")] = None,
     allow_broken_baseline: Annotated[
@@ -49,21 +64,20 @@ def run(
     ] = False,
     time_wrong: Annotated[bool, option("Time wrong rows too. The job still fails.", "--time-wrong")] = False,
     pytest: Annotated[str | None, option("With test: run the source's pytest.", metavar="ARGS")] = None,
-    timeout_s: Annotated[
-        float | None, option("Seconds to build and run. Default: 900.", "--timeout-s", "--timeout")
-    ] = None,
-    allow_busy: Annotated[bool, option("Share a busy GPU. Every report says so.", "--allow-busy")] = False,
+    timeout_s: Timeout = None,
+    allow_busy: AllowBusy = False,
     seed: Annotated[int | None, option("Repeat an earlier job's inputs.")] = None,
-    priority: Annotated[int | None, option("Higher goes first. Default: 0.")] = None,
-    label: Annotated[list[str] | None, option("A note on the job.", metavar="NAME=VALUE")] = None,
-    format: Annotated[Format, option("What to print. Default: text.")] = "text",
-    junit: Annotated[Path | None, option("Also write JUnit here.", metavar="FILE")] = None,
+    priority: Priority = None,
+    label: Label = None,
+    collect: Collect = None,
+    output: Output = None,
+    format: Report = "text",
+    junit: Junit = None,
     svg: Annotated[Path | None, option("Also write the chart here.", metavar="FILE")] = None,
     server: Server = None,
 ) -> None:
     suite, source = locate_suite(suite, source)
-    extras = {"env": dict(pairs("--env", env)), "requirements": requirement or [], "build": build}
-    if source is None and (baseline or ref or pytest is not None or any(extras.values())):
+    if source is None and (baseline or ref or pytest is not None or env or requirement or build):
         source = "."
     fields: dict[str, object] = {
         "suite": suite,
@@ -80,22 +94,59 @@ def run(
         "seed": seed,
         "priority": priority,
         "labels": dict(pairs("--label", label)),
+        "collect": collect,
     }
+    sources = Sources(source, ref, env, requirement, build, baseline) if source else None
+    kind: Kind = "test" if context.info_name == "test" else "bench"
+    submit(kind, fields, sources, Wishes(server, output), format, junit, svg)
+
+
+@dataclass(frozen=True)
+class Sources:
+    source: str
+    ref: str | None
+    env: list[str] | None
+    requirements: list[str] | None
+    build: str | None
+    baseline: str | None = None
+
+    def packed(self, uploads: Path) -> dict[str, object]:
+        extras = {
+            "env": dict(pairs("--env", self.env)),
+            "requirements": self.requirements or [],
+            "build": self.build,
+        }
+        return {
+            "source": source_form(self.source, self.ref, uploads) | extras,
+            "baseline": baseline_form(self.baseline, self.source, uploads) | extras
+            if self.baseline
+            else None,
+        }
+
+
+def submit(
+    kind: Kind,
+    fields: dict[str, object],
+    sources: Sources | None,
+    wishes: Wishes,
+    format: Format,
+    junit: Path | None,
+    svg: Path | None = None,
+) -> None:
+    """Sees the job to its end, prints its report, and exits as it did."""
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
-        if source:
-            fields["source"] = source_form(source, ref, uploads) | extras
-            if baseline:
-                fields["baseline"] = baseline_form(baseline, source, uploads) | extras
+        fields |= sources.packed(uploads) if sources else {}
         request = Request.model_validate({name: value for name, value in fields.items() if value is not None})
-        job = Job(kind="test" if context.info_name == "test" else "bench", request=request)
-        job = run_there(job, uploads, server) if server else run_here(job, uploads)
-    print_report(_report(job, format, server))
+        job, interrupted = (run_there if wishes.server else run_here)(
+            Job(kind=kind, request=request), uploads, wishes
+        )
+    print_report(_report(job, format, wishes.server))
     if junit:
-        _save(junit, render(job, "junit"))
+        save(junit, render(job, "junit").encode())
     if svg:
-        _save(svg, _report(job, "svg", server))
-    raise typer.Exit(EXITS.get(job.state, Exit.FAILED))
+        save(svg, _report(job, "svg", wishes.server).encode())
+    raise typer.Exit(Exit.INTERRUPTED if interrupted else EXITS.get(job.state, Exit.FAILED))
 
 
 def _report(job: Job, format: Format, server: str | None) -> str:
@@ -110,11 +161,3 @@ def _split(arguments: str) -> list[str]:
         return shlex.split(arguments)
     except ValueError as error:
         raise Refused(f"--pytest {arguments}: {error}") from None
-
-
-def _save(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise Refused(f"cannot write {path}: {error.strerror}") from None

@@ -17,7 +17,8 @@ MAX_MESSAGE_LENGTH = 2000
 def document(job: Job) -> list[Block]:
     tables = Tables(job)
     provenance = Paragraph(" · ".join(f"{name} {text}" for name, text in facts(job).items()))
-    return [*findings(job, tables), *figures(job, tables, tables.modes), provenance]
+    files = bulleted("Files", [f"{file.name} ({file.bytes:,} bytes)" for file in job.files])
+    return [*findings(job, tables), *figures(job, tables, tables.modes), *files, provenance]
 
 
 def findings(job: Job, tables: Tables) -> list[Block]:

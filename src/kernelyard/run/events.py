@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from kernelyard.schema import Job, Row, TestResult
+from kernelyard.schema import Job, JobFile, Row, TestResult
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,12 @@ class TestEnded:
     test: TestResult
 
 
-Event = Changed | Learned | Noted | Warned | RowEnded | TestEnded
+@dataclass(frozen=True)
+class FileKept:
+    file: JobFile
+
+
+Event = Changed | Learned | Noted | Warned | RowEnded | TestEnded | FileKept
 Emit = Callable[[Event], None]
 EVENTS = TypeAdapter(list[Event])
 """As a node sends them. No two kinds have the same fields."""
@@ -63,6 +68,8 @@ def apply(job: Job, event: Event) -> None:
             job.rows[index : index + 1] = [row]
         case TestEnded(test):
             job.tests.append(test)
+        case FileKept(file):
+            job.files.append(file)
 
 
 def snapshot(job: Job) -> Job:

@@ -5,9 +5,19 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from kernelyard.schema.requests import Case, Growing, Kind, Mode, Model, Request, Timer
+from kernelyard.schema.requests import (
+    Case,
+    Digest,
+    Growing,
+    Kind,
+    Mode,
+    Model,
+    Request,
+    Timer,
+    leaves_its_folder,
+)
 
 
 class State(StrEnum):
@@ -142,6 +152,20 @@ class TestResult(Model):
     message: str | None = None
 
 
+class JobFile(Model):
+    name: str
+    """Its path in the source. GET /jobs/{id}/files/{name} gives it."""
+    bytes: int
+    sha256: Digest
+
+    @field_validator("name")
+    @classmethod
+    def _safe_to_save(cls, name: str) -> str:
+        if leaves_its_folder(name):
+            raise ValueError("a name must be a relative path on any system")
+        return name
+
+
 class Progress(Model):
     done: int
     total: int
@@ -173,6 +197,9 @@ class Job(Model):
     """Driver, toolkit, torch, triton, image, clocks, source digest and seed."""
     rows: list[Row] = []
     tests: list[TestResult] = []
+    files: list[JobFile] = []
+    files_pruned: bool = False
+    """The service has deleted them, to stay within its budget."""
     created_at: datetime = Field(default_factory=now)
     started_at: datetime | None = None
     ended_at: datetime | None = None

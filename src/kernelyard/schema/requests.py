@@ -1,6 +1,7 @@
 """What a job is asked to do, and what a suite offers to choose from."""
 
 import math
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -17,6 +18,8 @@ from pydantic import (
 )
 
 MAX_CASES = 2000
+MAX_FILES, MAX_FILE_BYTES = 500, 256 << 20
+"""What one job keeps, in all."""
 
 Kind = Literal["bench", "test"]
 Mode = Literal["cold", "hot", "call"]
@@ -27,6 +30,7 @@ Case = dict[str, Value]
 Grid = dict[str, list[Value]]
 Text = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Variable = Annotated[str, StringConstraints(max_length=256, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 MODES: tuple[Mode, ...] = ("cold", "hot", "call")
@@ -50,6 +54,11 @@ Growing = Annotated[_Choice, WrapValidator(_unless_newer)]
 """A closed set to a service. A client keeps a value that it does not know, as it is."""
 
 
+def leaves_its_folder(path: str) -> bool:
+    """On any system, so a backslash separates too."""
+    return bool(PureWindowsPath(path).anchor) or ".." in PureWindowsPath(path).parts
+
+
 class Model(BaseModel):
     """A result. It ignores unknown fields, so that a client can read a newer service."""
 
@@ -65,7 +74,7 @@ class Source(Input):
 
     files: dict[Name, str] | None = None
     """Text files, by their relative paths."""
-    upload: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")] | None = None
+    upload: Digest | None = None
     """The id that POST /sources gave."""
     git: Text | None = None
     """A repository's URL. Its submodules are fetched too."""
@@ -112,6 +121,8 @@ class Request(Input):
     """For /bench only: time `wrong` rows too. They are not ranked or kept in history, and the job fails."""
     pytest: Annotated[list[Text], Field(max_length=256)] | None = None
     """For /test only: run the source's tests with these arguments, in place of a suite."""
+    collect: list[Name] = Field(default=[], max_length=64)
+    """Glob patterns, relative to the source's root, of files to keep. A folder means all that is in it."""
     timeout_s: float = Field(default=900, gt=0, le=86_400)
     """The time for building and running. Waiting for a GPU does not count."""
     allow_busy: bool = False
@@ -139,6 +150,16 @@ class Request(Input):
             if any(len(str(value)) > 256 for value in values):
                 raise ValueError(f"a value of {name} is over the limit of 256 characters")
         return params
+
+    @field_validator("collect")
+    @classmethod
+    def _inside_the_source(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            if leaves_its_folder(pattern.strip()):
+                raise ValueError(f"{pattern!r} must be relative to the source's root, with no '..'")
+            if any("**" in part and part != "**" for part in PureWindowsPath(pattern).parts):
+                raise ValueError(f"in {pattern!r}, ** must stand alone between slashes, as in out/**/*.csv")
+        return [PureWindowsPath(pattern.strip()).as_posix() for pattern in patterns]
 
     @field_validator("impls", "modes")
     @classmethod

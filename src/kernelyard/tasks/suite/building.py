@@ -2,14 +2,14 @@
 
 import itertools
 import shutil
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import PurePosixPath
 
 from kernelyard.builder import default_target, find_extension
 from kernelyard.errors import JobStopped, Refused, blame
 from kernelyard.run.events import Emit, Learned, Noted, Warned
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
-from kernelyard.schema import Device, ErrorKind, Request, Source
+from kernelyard.schema import Device, ErrorKind, Request, Source, leaves_its_folder
 from kernelyard.suites.catalog import BUILT_IN
 from kernelyard.suites.selection import select_cases, select_impls
 
@@ -22,7 +22,7 @@ def validate_suite(request: Request, device: Device) -> None:
     elif path.suffix != ".py":
         valid = f"{', '.join(BUILT_IN)}, or a .py path inside the source"
         raise Refused(f"there is no suite {suite!r}; valid: {valid}")
-    elif PureWindowsPath(suite).anchor or ".." in PureWindowsPath(suite).parts:
+    elif leaves_its_folder(suite):
         raise Refused(f"the suite {suite!r} must be a relative path inside the source")
     elif not source:
         raise Refused(f"the suite {suite!r} needs a source that holds it")
