@@ -70,6 +70,16 @@ class Watch:
                 self.blind_spot = CONFINED
                 self._unlisted_at_start_mib = usage.unlisted_mib
 
+    def follow(self, root_pid: int) -> None:
+        """Takes every process under this one for the job's own."""
+        with self._lock:
+            self._roots.add(root_pid)
+
+    @property
+    def tells_own_apart(self) -> bool:
+        """Not if the driver may be giving the host's process ids, which a container cannot trace."""
+        return bool(self._own) or not _in_container()
+
     def disturbance(self) -> str | None:
         """The neighbour seen since `clear`, if any. Ask while the workers rest. Raises DeviceError."""
         usage = self._look()

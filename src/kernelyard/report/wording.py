@@ -34,7 +34,7 @@ def cautions(job: Job) -> list[str]:
 
 
 def subject(job: Job) -> str:
-    return job.request.suite if job.request.pytest is None else "pytest"
+    return job.request.subject
 
 
 def headline(job: Job) -> str:

@@ -82,7 +82,7 @@ class Engine:
             self.emit(Learned({"driver": lease.device.driver}))
             if task.request.allow_busy:
                 self.emit(Warned(SHARED))
-        watch = Watch(self.leases.inventory, lease, self.settings) if lease.lock and task.timed else None
+        watch = Watch(self.leases.inventory, lease, self.settings) if lease.lock and task.watched else None
         outwait = partial(self._outwait_neighbour, lease)
         workers = WorkerGroup(versions, lease, self._launcher, task.timed, watch, outwait, self.emit)
         with watch or nullcontext(), closing(workers):

@@ -40,6 +40,11 @@ class WorkerGroup:
         if self.watch and self.watch.blind_spot:
             self.emit(Warned(self.watch.blind_spot))
 
+    def follow(self, version: CodeVersion) -> None:
+        """In place of `open`, for a worker whose children open the device as they like."""
+        if self.watch:
+            self.watch.follow(self._workers[version].pid)
+
     def close(self) -> None:
         for worker in self._workers.values():
             worker.hang_up()  # Closing a context is slow, so let them do it together.

@@ -17,7 +17,9 @@ class Task(ABC):
 
     request: Request
     timed: ClassVar[bool] = False
-    """Its GPU is watched for neighbours, and has its peaks measured first."""
+    """Its workers are readied for timing, and its GPU has its peaks measured first."""
+    watched: ClassVar[bool] = False
+    """Its GPU is watched for neighbours."""
 
     def validate(self, device: Device) -> None:  # noqa: B027
         """Raises Refused, before the job is queued."""

@@ -134,6 +134,11 @@ class Request(Input):
     labels: dict[Name, Text] = Field(default={}, max_length=32)
     """Your own notes, such as the commit. Jobs can be listed by them."""
 
+    @property
+    def subject(self) -> str:
+        """What reports and lists call the job."""
+        return self.suite if self.pytest is None else "pytest"
+
     @field_validator("params", mode="before")
     @classmethod
     def _lone_values(cls, params: Any) -> Any:

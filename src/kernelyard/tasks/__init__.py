@@ -1,5 +1,6 @@
 """What a job can do. A task says what it accepts, what it needs built, how it runs and how it is judged."""
 
+import itertools
 from collections.abc import Iterator
 
 from kernelyard.errors import Refused
@@ -38,6 +39,8 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
         raise Refused("a baseline, like time_wrong, is about times, so it goes with bench, not test")
     if request.baseline and not request.source:
         raise Refused("a baseline needs a source to compare with")
+    for field, other in itertools.pairwise(_task_fields(request)):
+        raise Refused(f"a job runs either {field} or {other}, not both")
     for field in _task_fields(request):
         if kind != "test":
             raise Refused(f"{field} goes with test, not bench")

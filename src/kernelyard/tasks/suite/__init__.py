@@ -65,7 +65,7 @@ class CheckSuite(Task):
 
 
 class TimeSuite(CheckSuite):
-    timed = True
+    timed = watched = True
 
     def _modes(self, workers: WorkerGroup, emit: Emit) -> list[Mode]:
         """A comparison is judged by the first."""
