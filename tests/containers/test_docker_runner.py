@@ -17,6 +17,7 @@ from kernelyard.run.runners.docker import STATE_LABEL, DockerRunner
 from kernelyard.schema import Device
 from kernelyard.settings import Settings
 from tests.packaging.commands import CPU_JOB
+from tests.service.scheduling.test_progress import STOPPED, cancelled_once_hanging
 from tests.serving import Server, suite_request, until
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
@@ -187,6 +188,20 @@ def test_a_job_passes_and_names_its_image(server, engine):
     assert job.rows[0].timings["call"].median_us > 0
     assert job.environment["image_id"] == engine.images.get("kernelyard:rocm").id
     assert containers(engine, server.state_dir) == []
+
+
+def test_a_command_runs_and_its_files_come_back_but_none_of_the_hosts(server):
+    script = f"python -c 'import torch; print(1)' > out.txt; ln -s {server.state_dir}/token link.txt"
+    request = {"source": {"files": {"a": ""}}, "command": ["sh", "-c", script], "collect": ["*.txt"]}
+    job = server.job(server.submit(request | {"device": "cpu"}), wait=240)
+    assert (job.state, job.exit_code, [file.name for file in job.files]) == ("passed", 0, ["out.txt"])
+    assert server.client.file(job.id, "out.txt") == b"1\n"
+
+
+@pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)
+def test_a_cancel_keeps_every_finished_row(server, kind, request_, finished):
+    job = cancelled_once_hanging(server, kind, request_)
+    assert (job.state, len(job.rows + job.tests)) == ("cancelled", finished)
 
 
 def test_no_container_outlives_a_timeout(server, engine):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -153,6 +154,24 @@ def test_a_neighbour_outside_our_container_shows_by_its_memory(rig, monkeypatch)
     job = rig.run()
     assert "not listed took 600 MiB" in job.rows[0].warnings[0]
     assert "only this container's processes" in job.warnings[0]
+
+
+@pytest.mark.parametrize("neighbour", [False, True])
+def test_a_command_is_told_from_a_neighbour(rig, tmp_path, neighbour):
+    pid, gate = tmp_path / "pid", tmp_path / "gate"
+    script = f"echo $$ > {pid}; until [ -e {gate} ]; do sleep 0.02; done"
+
+    def use_the_gpu():
+        own = int(until(lambda: pid.exists() and pid.read_text()))
+        rig.card.compute.update({own: 500} | ({STRANGER: 500} if neighbour else {}))
+        time.sleep(0.2)
+        rig.card.compute.clear()
+        gate.touch()
+
+    threading.Thread(target=use_the_gpu, daemon=True).start()
+    job, _ = run(rig.node, "test", **FAKE_GPU, suite="rmsnorm", command=["sh", "-c", script])
+    assert job.state == "passed"
+    assert [f"process {STRANGER} used the GPU" in warning for warning in job.warnings] == [True] * neighbour
 
 
 def test_a_blind_watch_says_so(rig):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from kernelyard.cli import history, machine, service, submit
+from kernelyard.cli import command, history, machine, service, submit
 from kernelyard.cli.common import Exit, say
 from kernelyard.client import Unavailable
 from kernelyard.errors import Refused, problems
@@ -51,6 +51,7 @@ def _options(
 
 app.command("bench", help="Check and time a suite, and print its table.")(submit.run)
 app.command("test", help="Check a suite without timing it, or run a source's pytest.")(submit.run)
+app.command("run", context_settings={"allow_interspersed_args": False})(command.run)
 app.command("exec", context_settings={"allow_interspersed_args": False})(machine.execute)
 app.command()(machine.build)
 app.command()(machine.gpus)

@@ -1,22 +1,27 @@
 """Sees a job to its end, here or on a service, with a progress bar. An interrupt cancels it."""
 
+import codecs
 import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kernelyard.cli.common import connect, save, say, stderr
+from kernelyard.client import Unavailable
 from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, JobFile, State
 from kernelyard.settings import Settings
 from kernelyard.sources import upload_path
 
 LOG_LINES = 30
+TAIL_S = 0.1
 # The report alone explains the other kinds.
 NEEDS_LOG = (ErrorKind.BUILD, ErrorKind.CRASH, ErrorKind.TIMEOUT, ErrorKind.BASELINE, ErrorKind.SERVICE)
 
@@ -26,6 +31,8 @@ class Wishes:
     server: str | None
     output: Path | None
     """Where the job's files go."""
+    echo: TextIO | None = None
+    """Where the job's log is shown as it grows, in place of a progress bar."""
 
 
 def run_here(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
@@ -38,13 +45,13 @@ def run_here(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
         validate(job.kind, job.request, node.devices, settings)
         with tempfile.NamedTemporaryFile(prefix="kernelyard-", suffix=".log", delete=False) as file:
             log = Path(file.name)
-        with _progress() as show:
+        with _progress(wishes) as show, _echoing(partial(_tail, log), wishes.echo):
             job = node.run(job, log=log, uploads=uploads, files=files, cancel=interrupted, on_update=show)
     _save_files(job, wishes.output, lambda file: (files / file.sha256).read_bytes())
     if job.state is State.PASSED:
         log.unlink()
     else:
-        _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log))
+        _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log), wishes)
     return job, interrupted.is_set()
 
 
@@ -53,20 +60,19 @@ def run_there(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
         for source in (job.request.source, job.request.baseline):
             if source and source.upload:
                 client.upload(upload_path(uploads, source.upload))
-        with _interrupts() as interrupted, _progress() as show:
+        with _interrupts() as interrupted, _progress(wishes) as show:
             job = client.submit(job.kind, job.request)
             say(f"job {job.id} on {client.url}")
             say(f"Its page: {client.page(job.id)}")
-            while not job.state.ended:
-                show(job)
-                job = (
-                    client.cancel(job.id)
-                    if interrupted.is_set()
-                    else client.job(job.id, wait=0.5, brief=True)
-                )
+            with _echoing(lambda _: client.log(job.id, follow=True), wishes.echo):
+                while not job.state.ended:
+                    show(job)
+                    job = (
+                        client.cancel(job.id) if interrupted.is_set() else client.job(job.id, 0.5, brief=True)
+                    )
         _save_files(job, wishes.output, lambda file: client.file(job.id, file.name))
         if job.state is not State.PASSED:
-            _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}")
+            _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", wishes)
     return job, interrupted.is_set()
 
 
@@ -78,10 +84,40 @@ def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes])
         say("The job's files were not saved here: give --output DIR.")
 
 
-def _point_to_log(job: Job, read: Callable[[], str], where: str) -> None:
-    if job.error and job.error.kind in NEEDS_LOG:
+def _point_to_log(job: Job, read: Callable[[], str], where: str, wishes: Wishes) -> None:
+    if job.error and job.error.kind in NEEDS_LOG and not wishes.echo:
         say("\n".join(read().splitlines()[-LOG_LINES:]))
     say(f"The whole log: {where}")
+
+
+@contextmanager
+def _echoing(follow: Callable[[threading.Event], Iterator[str]], stream: TextIO | None) -> Iterator[None]:
+    """Shows a log while the block runs, and the rest of it afterwards. `follow` is told when that is."""
+    over = threading.Event()
+
+    def echo(stream: TextIO) -> None:
+        with suppress(Unavailable, BrokenPipeError):  # The job itself goes on, or reports it.
+            for piece in follow(over):
+                stream.buffer.write(printable(piece.replace("\r\n", "\n").replace("\r", "\n")).encode())
+                stream.flush()
+
+    thread = threading.Thread(target=echo, args=(stream,), daemon=True)
+    if stream:
+        thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+    if stream:
+        thread.join()
+
+
+def _tail(log: Path, over: threading.Event) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    with log.open("rb") as file:
+        while not over.wait(TAIL_S):
+            yield decoder.decode(file.read())
+        yield decoder.decode(file.read(), final=True)
 
 
 @contextmanager
@@ -105,7 +141,7 @@ def _interrupts() -> Iterator[threading.Event]:
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[Job], None]]:
+def _progress(wishes: Wishes) -> Iterator[Callable[[Job], None]]:
     """A bar on a terminal. In a CI log, a line for each change of state."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -113,12 +149,14 @@ def _progress() -> Iterator[Callable[[Job], None]]:
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
+    with Progress(
+        *columns, console=stderr, transient=True, disable=bool(wishes.echo) or not stderr.is_terminal
+    ) as bar:
         task = bar.add_task("starting", total=None)
 
         def show(job: Job) -> None:
             status = printable(f"waiting: {job.waiting}" if job.waiting else job.state.value)
-            if status != bar.tasks[task].description and not stderr.is_terminal:
+            if status != bar.tasks[task].description and bar.disable:
                 say(status)
             bar.update(task, description=status)
             if job.progress:

@@ -51,6 +51,7 @@ class ErrorKind(StrEnum):
     LOG = "log"
     TIMEOUT = "timeout"
     CHECK = "check"
+    COMMAND = "command"
     REGRESSION = "regression"
     EMPTY = "empty"
     BUSY = "busy"
@@ -197,6 +198,8 @@ class Job(Model):
     """Driver, toolkit, torch, triton, image, clocks, source digest and seed."""
     rows: list[Row] = []
     tests: list[TestResult] = []
+    exit_code: int | None = None
+    """Of a `command`. As in a shell, a signal gives 128 plus its number."""
     files: list[JobFile] = []
     files_pruned: bool = False
     """The service has deleted them, to stay within its budget."""

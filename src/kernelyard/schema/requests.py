@@ -29,6 +29,7 @@ Value = bool | int | float | str
 Case = dict[str, Value]
 Grid = dict[str, list[Value]]
 Text = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$")]
+Word = Annotated[str, StringConstraints(max_length=65_536, pattern=r"^[^\x00]*$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Variable = Annotated[str, StringConstraints(max_length=256, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -121,6 +122,8 @@ class Request(Input):
     """For /bench only: time `wrong` rows too. They are not ranked or kept in history, and the job fails."""
     pytest: Annotated[list[Text], Field(max_length=256)] | None = None
     """For /test only: run the source's tests with these arguments, in place of a suite."""
+    command: Annotated[list[Word], Field(min_length=1, max_length=1024)] | None = None
+    """For /test only: words to run at the built source's root, with no shell. An exit code of 0 passes."""
     collect: list[Name] = Field(default=[], max_length=64)
     """Glob patterns, relative to the source's root, of files to keep. A folder means all that is in it."""
     timeout_s: float = Field(default=900, gt=0, le=86_400)
@@ -137,7 +140,7 @@ class Request(Input):
     @property
     def subject(self) -> str:
         """What reports and lists call the job."""
-        return self.suite if self.pytest is None else "pytest"
+        return "command" if self.command else self.suite if self.pytest is None else "pytest"
 
     @field_validator("params", mode="before")
     @classmethod

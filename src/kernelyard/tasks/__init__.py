@@ -10,10 +10,11 @@ from kernelyard.run.task import Task
 from kernelyard.schema import Device, Kind, Request
 from kernelyard.settings import Settings
 from kernelyard.sources import check_source
-from kernelyard.tasks import pytest, suite
+from kernelyard.tasks import command, pytest, suite
 
 # A job's task is that of the field that its request sets, or else that of its kind.
 TASKS: dict[str, type[Task]] = {
+    "command": command.RunCommand,
     "pytest": pytest.RunPytest,
     "bench": suite.TimeSuite,
     "test": suite.CheckSuite,

@@ -1,5 +1,6 @@
 """Three nodes and a service as real processes, on loopback, with mutual TLS."""
 
+import hashlib
 import re
 import signal
 import stat
@@ -204,3 +205,12 @@ def test_a_node_with_another_certificate_stays_out(cluster, tmp_path):
 def test_a_cancel_keeps_what_a_node_had_finished(cluster, kind, request_, finished):
     job = cancelled_once_hanging(cluster.server, kind, request_)
     assert (job.state, len(job.rows + job.tests)) == ("cancelled", finished)
+
+
+@pytest.mark.slow
+def test_a_command_runs_on_a_node_and_its_files_come_back(cluster):
+    script = "head -c 9000000 /dev/urandom > big; : > empty; sha256sum big"
+    request = {"source": {"files": {"a": ""}}, "command": ["sh", "-c", script], "collect": ["big", "empty"]}
+    job = cluster.server.job(cluster.server.submit(request | {"device": "cpu"}), wait=120)
+    assert (job.state, job.exit_code, cluster.server.client.file(job.id, "empty")) == ("passed", 0, b"")
+    assert hashlib.sha256(cluster.server.client.file(job.id, "big")).hexdigest() in cluster.server.log(job.id)
