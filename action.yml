@@ -9,7 +9,7 @@ inputs:
     description: The service's token. Keep it in a secret.
     required: true
   command:
-    description: bench, or test for checks without timing.
+    description: bench; test, for checks without timing; or run, for the command that follows "--" in args.
     default: bench
   suite:
     description: A built-in suite, or a .py path inside the source.
@@ -55,10 +55,10 @@ runs:
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGS: ${{ inputs.args }}
       run: |
-        report=$(mktemp "$RUNNER_TEMP/kernelyard-report.XXXXXX")
+        report=$(mktemp "$RUNNER_TEMP/kernelyard-report.XXXXXXXXXXXXXXXX")
         echo "report=$report" >> "$GITHUB_OUTPUT"
         # A cancelled run signals only the step's first process, which must be the client if it is to cancel its job.
-        exec "$RUNNER_TEMP/kernelyard/bin/python" -I - > "$report" <<'PYTHON'
+        exec "$RUNNER_TEMP/kernelyard/bin/python" -I - "${report##*.}" > "$report" <<'PYTHON'
         import os, shlex, sys
 
         def given(name):
@@ -71,8 +71,10 @@ runs:
         for name in ("server", "token"):
             if not given(f"KERNELYARD_{name.upper()}"):
                 refuse(f"The input `{name}` is empty. A pull request from a fork gets no secrets.")
-        if (command := given("INPUT_COMMAND")) not in ("bench", "test"):
-            refuse("The input `command` must be bench or test.")
+        if (command := given("INPUT_COMMAND")) not in ("bench", "test", "run"):
+            refuse("The input `command` must be bench, test or run.")
+        if command == "run" and given("INPUT_SUITE"):
+            refuse("The input `suite` does not go with run: give the command in `args`, after --.")
         args = [command, "--format=md", f"--source={given('INPUT_SOURCE')}"]
         if command == "bench" and given("INPUT_BASELINE"):
             args.append(f"--baseline={given('INPUT_BASELINE')}")
@@ -82,6 +84,8 @@ runs:
             refuse(f"The input `args` cannot be split into words: {error}.")
         if given("INPUT_SUITE"):
             args += ["--", given("INPUT_SUITE")]
+        # The job's output could otherwise pass for a workflow command. The next step ends the pause.
+        print(f"::stop-commands::{sys.argv[1]}", file=sys.stderr, flush=True)
         os.execv(sys.executable, [sys.executable, "-I", "-m", "kernelyard", *args])
         PYTHON
 
@@ -91,6 +95,7 @@ runs:
       env:
         REPORT: ${{ steps.gate.outputs.report }}
       run: |
+        echo "::${REPORT##*.}::"
         # A line of a test's output could otherwise pass for a workflow command.
         pause="$RANDOM$RANDOM$RANDOM$RANDOM"
         echo "::stop-commands::$pause"

@@ -93,6 +93,21 @@ def test_inputs_are_never_run_as_code(server, tmp_path):
     assert not (tmp_path / "checkout/ran").exists()
 
 
+def test_a_command_returns_its_files_and_its_output_stays_text(server, tmp_path, capfd):
+    args = "--device cpu --collect 'out/*' --output results -- sh bench.sh"
+    script = {"bench.sh": "echo '::error::planted'; mkdir out; echo 42 > out/us.csv"}
+    status, summary = (
+        Runner(tmp_path, server, script, command="run", suite="", args=args).borrow_client().gate()
+    )
+    assert (status, summary.partition(" on ")[0]) == (0, "## PASSED: command")
+    assert (tmp_path / "checkout/results/out/us.csv").read_text() == "42\n"
+    printed = capfd.readouterr()
+    [pause] = re.findall(
+        r"^::stop-commands::(\w+)$(?=.*^::error::planted$)", printed.err, re.MULTILINE | re.DOTALL
+    )
+    assert printed.out.startswith(f"::{pause}::\n")
+
+
 @pytest.mark.parametrize(
     ("name", "value"), [("server", ""), ("token", " "), ("command", "exec"), ("args", "'")]
 )
