@@ -60,6 +60,13 @@ def test_json_has_the_ranking_that_the_tables_show():
     assert [each.timings["cold"].rank for each in ranked.rows] == [3, 1, 1, None, None, None, 1]
 
 
+def test_a_commands_report_shows_it_without_credentials():
+    ran = job(request={"command": ["git", "clone", "https://me:hunter2@example.invalid/a b"]})
+    assert "git clone 'https://example.invalid/a b'" in render(ran, "text")
+    assert "hunter2" not in render(ran, "json")
+    assert (junit(ran).get("tests"), junit(ran).get("failures")) == ("1", "0")
+
+
 def test_the_table_in_a_terminal():
     rows = []
     for hidden, batch, us in [(4096, 16, 2.0), (4096, 256, 120.0), (320, 16, 1.5), (320, 256, 1900.0)]:

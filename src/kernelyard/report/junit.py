@@ -19,7 +19,9 @@ def as_junit(job: Job) -> str:
         _add_row(suite, job, row)
     for test in job.tests:
         _add_test(suite, test)
-    if job.state != State.PASSED:
+    if job.state == State.PASSED and job.request.command:  # Viewers take a file with no test for a failure.
+        _add(suite, "testcase", classname="kernelyard", name="job")
+    elif job.state != State.PASSED:
         case = _add(suite, "testcase", classname="kernelyard", name="job")
         cause = f"{job.error.kind}: {job.error.message}" if job.error else f"the job's state is {job.state}"
         _add_outcome(case, "failure" if job.state == State.FAILED else "error", cause)

@@ -1,5 +1,6 @@
 """What a report says, and in which order: the verdict, what to beware of, what broke, then the figures."""
 
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,6 +49,8 @@ def summary(job: Job) -> list[Block]:
     blocks += map(Alert, cautions(job))
     if job.waiting and not job.state.ended:
         blocks.append(Paragraph(f"Waiting: {job.waiting}"))
+    if job.request.command:
+        blocks.append(Verbatim(shortened(shlex.join(job.request.command), MAX_ITEM_LENGTH)))
     if job.error:
         blocks += [
             Paragraph(f"Cause ({job.error.kind}):"),

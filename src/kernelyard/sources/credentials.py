@@ -26,7 +26,10 @@ def redacted(request: Request) -> Request:
     """The request as replies show it: no inline file's text, and no URL's credentials."""
     source, baseline = (each and _redacted(each) for each in (request.source, request.baseline))
     labels = {name: without_credentials(text) for name, text in request.labels.items()}
-    return request.model_copy(update={"source": source, "baseline": baseline, "labels": labels})
+    command = request.command and [without_credentials(word) for word in request.command]
+    return request.model_copy(
+        update={"source": source, "baseline": baseline, "labels": labels, "command": command}
+    )
 
 
 def _redacted(source: Source) -> Source:
