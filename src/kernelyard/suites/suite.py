@@ -185,7 +185,9 @@ class Suite:
 
     def _require_judge(self, impl: Impl) -> None:
         reference, check = impl.reference or self.default_reference, impl.check or self.default_check
-        if not reference and (not check or takes(check, "want", "want_written")):
+        if not reference and (
+            not check or {"want", "want_written"} & inspect.signature(check).parameters.keys()
+        ):
             raise ValueError(f"the suite has no @suite.reference function to check {impl.name!r} against")
         if reference:
             self.written_positions(reference)
@@ -198,8 +200,9 @@ class Suite:
 
 
 def takes(function: Function, *names: str) -> bool:
-    """Whether it has a parameter of one of these names."""
-    return not inspect.signature(function).parameters.keys().isdisjoint(names)
+    """Whether it can be given one of these by name."""
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.name in names or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def argument_names(function: Function) -> list[str]:

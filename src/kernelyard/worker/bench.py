@@ -115,9 +115,9 @@ class Bench:
         names = (argument_names(reference) if reference else []) or argument_names(function)
         tolerance = suite.tolerance if impl.tolerance is None else impl.tolerance
         checker = Checker(reference, tolerance, self.device, self.seed, check, self.case, names, scratch)
-        if not reference:
-            return checker, arguments
         writes = checker.writes(arguments)
+        if not reference or (check and not writes):
+            return checker, arguments
         key = (id(reference), tuple(writes), repr(tolerance))
         if key not in self._studies:
             _seed(self.seed, self.case, "study")

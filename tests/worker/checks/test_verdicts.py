@@ -194,6 +194,21 @@ def test_a_check_that_raises_or_misses_an_output_says_so(node, device):
     assert "nothing checks written argument 0" in blind.warnings[0]
 
 
+def test_an_object_of_any_type_needs_a_check_and_reaches_it(node, device):
+    suite = """
+        class Routed:
+            def __init__(self, x):
+                self.best = x.argmax()
+
+        suite = Suite("objects")
+        suite.inputs(lambda device: torch.randn(8, device=device))
+        suite.reference(lambda x: Routed(x))
+        suite.impl("checked", check=lambda **all: assert_close(all["got"].best, all["want"].best))(Routed)
+        suite.impl("unchecked")(Routed)
+    """
+    assert_verdicts(job_of(node, device, suite), unchecked="Routed cannot be compared")
+
+
 def test_each_output_may_have_its_own_tolerance(node, device):
     suite = """
         suite = Suite("two", writes=["total"], tolerance={1: 0.01, "total": 0.1})

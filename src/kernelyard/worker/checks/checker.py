@@ -129,12 +129,12 @@ class Checker:
         want = reference(before)
         results = results_of(want)
         expected = results + written_of(before, writes)
+        if any(leaf is not None for leaf in tree_leaves(want)) and (problem := structure_mismatch(got, want)):
+            raise self.wrong(problem)
         if not expected:
             raise self.wrong(
                 "the reference returns nothing, and the suite has no `writes`: nothing can be checked"
             )
-        if results and (problem := structure_mismatch(got, want)):
-            raise self.wrong(problem)
         actual = (results_of(got) if results else []) + written_of(after, writes)
         tolerances = tolerances_for(expected, self.tolerance)
         for index, (ours, theirs, tolerance) in enumerate(zip(actual, expected, tolerances, strict=True)):

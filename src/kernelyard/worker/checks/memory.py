@@ -127,10 +127,7 @@ class MemoryCheck:
 
 def _labels(guards: Guards, result: Any) -> dict[Key, str]:
     """What a message calls each guarded tensor."""
-    try:
-        returned = {address(output.tensor): output.label for output in reversed(results_of(result))}
-    except (TypeError, ValueError, RuntimeError):  # Objects that only the suite's own check can read.
-        returned = {}
+    returned = {address(output.tensor): output.label for output in reversed(results_of(result))}
     labels: dict[Key, str] = {}
     for region in guards.regions:
         storage = region.storage()

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -11,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 from kernelyard.suites.suite import Tolerance
 from kernelyard.worker.arguments import Values, tensors_in
 from kernelyard.worker.checks.compare import mismatch
+
+READABLE = (Tensor, numpy.ndarray, numpy.generic, Number)
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,9 @@ class Output:
 
 
 def results_of(returned: Any) -> list[Output]:
+    """Its tensors, arrays and numbers. Only a suite's own check can read any other object."""
     keyed = returned.items() if isinstance(returned, dict) else [(None, returned)]
-    leaves = [(key, leaf) for key, part in keyed for leaf in tree_leaves(part) if leaf is not None]
+    leaves = [(key, leaf) for key, part in keyed for leaf in tree_leaves(part) if isinstance(leaf, READABLE)]
     return [
         Output(
             f"result {index}" if key is None else f"result {index} (`{key}`)",
@@ -58,6 +63,9 @@ def tolerances_for(outputs: list[Output], tolerance: Tolerance | None) -> list[f
 
 
 def structure_mismatch(got: Any, want: Any) -> str | None:
+    for leaf in tree_leaves((want, got)):
+        if leaf is not None and not isinstance(leaf, READABLE):
+            return f"a {type(leaf).__name__} cannot be compared: return tensors, or write a @suite.check"
     if isinstance(got, dict) and isinstance(want, dict) and list(got) != list(want):
         return f"it returns the keys {list(got)}, and the reference {list(want)}"
     ours, theirs = len(results_of(got)), len(results_of(want))

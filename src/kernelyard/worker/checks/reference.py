@@ -38,11 +38,9 @@ class Reference:
 
     def __call__(self, values: Values) -> Any:
         try:
-            returned = self.function(*values)
-            results_of(returned)
+            return self.function(*values)
         except Exception as error:
             raise SuiteFailed("in the reference") from error
-        return returned
 
     def outputs(self, values: Values) -> list[Output]:
         """Of a call on a copy of the values. A random reference draws the same numbers each time."""
