@@ -1,7 +1,7 @@
 """Runs a KernelBench problem, unchanged, as a suite with the implementations `reference` and `ModelNew`."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from kernelyard.errors import Refused
 from kernelyard.suites.suite import Function, Suite
-from kernelyard.suites.weights import share_random_weights
+from kernelyard.suites.weights import build_randomised, copy_if_reordered
 
 DEFINES_SOLUTION = re.compile(rb"^(\xef\xbb\xbf)?class\s+ModelNew\b", re.MULTILINE)
 
@@ -54,11 +54,18 @@ def adapt(name: str, problem: dict[str, Any], solution: dict[str, Any]) -> Suite
             model: torch.nn.Module = model_class(*arguments)
         return model
 
-    def make(model_class: Any) -> Function:
-        model = build(model_class)
-        share_random_weights(model if model_class is problem["Model"] else build(problem["Model"]), model)
+    def ready(model: torch.nn.Module) -> Function:
         call: Function = model.to(device).__call__
         return torch.no_grad()(call)
+
+    def original() -> Function:
+        return ready(build_randomised(partial(build, problem["Model"]))[0])
+
+    def rewrite() -> Function:
+        model, constants = build_randomised(partial(build, problem["Model"]))
+        new, _ = build_randomised(partial(build, solution["ModelNew"]), only=constants)
+        copy_if_reordered(model, new)
+        return ready(new)
 
     @suite.inputs
     def inputs() -> tuple[Any, ...]:
@@ -66,9 +73,9 @@ def adapt(name: str, problem: dict[str, Any], solution: dict[str, Any]) -> Suite
             arguments = problem["get_inputs"]()
         return tuple(tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), arguments))
 
-    oracle = cache(lambda: make(problem["Model"]))
+    oracle = cache(original)
     suite.reference(lambda *arguments: oracle()(*arguments))
-    suite.setup("reference")(lambda: make(problem["Model"]))
+    suite.setup("reference")(original)
     if "ModelNew" in solution:
-        suite.setup("ModelNew")(lambda: make(solution["ModelNew"]))
+        suite.setup("ModelNew")(rewrite)
     return suite
