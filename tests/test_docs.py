@@ -57,7 +57,7 @@ def test_commands_and_targets_exist(script):
         assert subprocess.run(["make", "--dry-run", target], cwd=ROOT, capture_output=True).returncode == 0
 
 
-@pytest.mark.parametrize("text", blocks("python", [ROOT / "docs/suites.md"]))
+@pytest.mark.parametrize("text", blocks("python", [ROOT / "docs/suites.md", ROOT / "docs/checks.md"]))
 def test_suites_pass(node, text):
     assert run(node, source={"files": {"suite.py": text}})[0].state == "passed"
 

@@ -48,12 +48,10 @@ def duplicate(values: Values) -> Values:
 class Arguments:
     """`written` has the positions of all that a call may change, its scratch too."""
 
-    def __init__(
-        self, make: Callable[[], Any], written: list[int], device: torch.device, values: Values | None = None
-    ) -> None:
+    def __init__(self, make: Callable[[], Any], written: list[int], device: torch.device) -> None:
         self._make = make
         self._device = device
-        self.values = self.draw() if values is None else values
+        self.values = self.draw()
         count = len(self.values)
         if beyond := [position for position in written if not -count <= position < count]:
             raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {count}")
@@ -61,7 +59,8 @@ class Arguments:
         for value in self.written(self.values):
             if value is not None and not tensors_in(value):
                 raise TypeError(f"`writes` lists a {type(value).__name__}; only tensors can be checked")
-        self._on_device = [tensor for tensor in tensors_in(self.values) if tensor.device.type == device.type]
+        # Autograd refuses some views once their version has changed, so only leaves are marked.
+        self._marked = [t for t in tensors_in(self.values) if t.device.type == device.type and t.is_leaf]
         self._written = tensors_in(self.written(self.values))
         self._targets = [raw(tensor) for tensor in self._written]
         self._originals = [target.clone() for target in self._targets]
@@ -78,10 +77,6 @@ class Arguments:
     def draw(self) -> Values:
         values = self._make()
         return tuple(values) if isinstance(values, tuple | list) else (values,)
-
-    def holding(self, values: Values) -> "Arguments":
-        """A set like this one, for a single call on these very values."""
-        return Arguments(self._make, self.positions, self._device, values)
 
     def refresh(self) -> None:
         """New values in the same memory. Scalars and host tensors stay, since a graph has copied them."""
@@ -100,7 +95,7 @@ class Arguments:
 
     def mark_changed(self) -> None:
         """So that a cache keyed on a tensor's `_version` misses."""
-        increment_version(self._on_device)
+        increment_version(self._marked)
 
     def restore(self) -> None:
         """Undoes writes in place, which repeated calls would drive to infinity or zero."""

@@ -17,6 +17,7 @@ CAUSES = {
     "writes_before_result": "before the start of result 0",
     "writes_past_argument": "past the end of argument 0 (`x`)",
     "writes_past_temporary": "float32 tensor of shape [7]",
+    "resized": "past the end of result 0",
     "adds_past_result": "past the end of result 0",
     "copies_guard_to_guard": "past the end of result 0",
     "in_an_operator": "past the end of result 0",

@@ -80,6 +80,15 @@ def test_an_exact_kernel_is_held_to_its_own_exactness():
     assert "1 of 65536" in mismatch(want.index_put((torch.tensor(3),) * 2, want[3, 3] + 0.1), want)
 
 
+@pytest.mark.parametrize("count", [1, 16, 63, 1024])
+@pytest.mark.parametrize("tolerance", [None, 0.01, 0.03])
+def test_few_elements_or_one_among_exact_ones_get_no_long_tail(count, tolerance):
+    want = (1 + torch.rand(count)).bfloat16()
+    got = want.clone()
+    got[-1] *= 1.12
+    assert mismatch(got, want, tolerance)
+
+
 def test_one_large_element_in_each_row_excuses_no_other():
     want = (torch.randn(64, 4096).softmax(-1) - F.one_hot(torch.arange(64), 4096)).bfloat16()
     assert mismatch(want.clamp(max=0), want)

@@ -62,8 +62,12 @@ def test_an_output_that_the_reference_overwrites_starts_as_poison(node, device):
         @suite.impl("adds")
         def adds(x, out):
             out[:64].add_(x).add_(x)
+
+        suite.impl("unguardable")(lambda x, out: (x.new_empty(1).resize_(99), adds(x, out))[1])
     """
-    assert_verdicts(job_of(node, device, suite), adds="written argument 0 (`out`)")
+    job = job_of(node, device, suite)
+    assert_verdicts(job, adds="written argument 0 (`out`)", unguardable="(`out`)")
+    assert any("only overwrites" in row.detail for row in job.rows if row.impl == "adds")
 
 
 @pytest.mark.parametrize("update", ["out += x", "out.copy_(torch.where(out > x, out, x))", "out[x > 0] = 1"])
@@ -84,6 +88,44 @@ def test_an_argument_that_the_reference_reads_keeps_its_values(node, device, upd
     assert_verdicts(job_of(node, device, suite))
 
 
+def test_masking_in_place_by_arithmetic_is_right(node, device):
+    suite = """
+        suite = Suite("mask", writes=["x"])
+        suite.inputs(lambda device: (torch.randn(256, device=device), torch.rand(256, device=device) < 0.5))
+        suite.reference(lambda x, hidden: x.masked_fill_(hidden, 0))
+        suite.impl("multiplies")(lambda x, hidden: x.mul_(~hidden))
+    """
+    assert_verdicts(job_of(node, device, suite))
+
+
+def test_objects_and_addresses_that_refer_to_an_argument(node, device):
+    suite = """
+        suite = Suite("aliases", writes=["p"])
+
+        @suite.inputs
+        def inputs(device):
+            p = torch.randn(64, device=device)
+            return p, torch.randn(64, device=device), Holder(p), Holder(p[:])
+
+        class Holder:
+            def __init__(self, tensor):
+                self.tensor = tensor
+
+        @suite.reference
+        def reference(p, g, optimizer, holder):
+            p -= 0.5 * g
+
+        @suite.impl("through_an_optimizer")
+        def through_an_optimizer(p, g, optimizer, holder):
+            optimizer.tensor.sub_(g, alpha=0.5)
+
+        suite.impl("through_a_view")(lambda p, g, optimizer, holder: holder.tensor.sub_(g, alpha=0.5))
+    """
+    same_tensor, other_view = job_of(node, device, suite).rows
+    assert (same_tensor.status, same_tensor.warnings, other_view.status) == ("ok", [], "ok")
+    assert "not checked" in other_view.warnings[0]
+
+
 def test_a_view_is_no_copy_and_other_strides_get_a_warning(node, device):
     suite = """
         suite = Suite("transpose")
@@ -92,10 +134,11 @@ def test_a_view_is_no_copy_and_other_strides_get_a_warning(node, device):
         suite.impl("right")(lambda x: x.t().contiguous())
         suite.impl("keeps_strides")(lambda x: x.t().clone())
         suite.impl("view")(lambda x: x.t())
+        suite.impl("checked", check=lambda got, want: assert_close(got, want))(lambda x: x.t())
         suite.impl("meant_as_a_view", reference=lambda x: x.t())(lambda x: x.t())
     """
     job = job_of(node, device, suite)
-    assert_verdicts(job, view="view of argument 0 (`x`)")
+    assert_verdicts(job, view="view of argument 0 (`x`)", checked="view of")
     [warning] = [warning for row in job.rows for warning in row.warnings]
     assert by_impl(job)["keeps_strides"].warnings == [warning]
     assert "(1, 64)" in warning and "(32, 1)" in warning
@@ -283,6 +326,7 @@ LINEAR = "self.first, self.second = nn.Linear(32, 32), nn.Linear(32, 32)"
 MEAN = "self.register_buffer('mean', torch.zeros(32))"
 NORM = "nn.functional.layer_norm(self.second(self.first(x)), (32,)"
 RENAMED = "self.beta, self.gamma = nn.Parameter(torch.zeros(32)), nn.Parameter(torch.ones(32))"
+PACKED = "self.n = nn.LayerNorm(32); self.packed = nn.Parameter(torch.stack([*self.n.parameters()]))"
 REORDERED = "self.norm, self.second, self.first = nn.LayerNorm(32), nn.Linear(32, 32), nn.Linear(32, 32)"
 
 
@@ -290,11 +334,12 @@ REORDERED = "self.norm, self.second, self.first = nn.LayerNorm(32), nn.Linear(32
     ("layers", "result", "status"),
     [
         (f"{LINEAR}; {RENAMED}; {MEAN}", f"{NORM}, self.gamma, self.beta) - self.mean", "ok"),
+        (f"{LINEAR}; {PACKED}; {MEAN}", f"{NORM}, *self.packed) - self.mean", "ok"),
         (f"{REORDERED}; {MEAN}", "Model.forward(self, x)", "ok"),
         (f"{LINEAR}; {RENAMED}; {MEAN}", f"{NORM}, None, self.beta) - self.mean", "wrong"),
         (f"{LINEAR}; {RENAMED}", f"{NORM}, self.gamma, self.beta)", "wrong"),
     ],
-    ids=["renamed", "reordered", "ignores ones", "ignores a buffer"],
+    ids=["renamed", "packed", "reordered", "ignores ones", "ignores a buffer"],
 )
 def test_kernelbench_models_share_random_weights(node, device, layers, result, status):
     job = job_of(node, device, MODELS.format(layers=layers, result=result))

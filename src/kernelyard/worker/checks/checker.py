@@ -180,6 +180,8 @@ class Checker:
             values = duplicate(before)
             want = Reference(self.reference, writes)(values)
             offered |= {"want": want, "want_written": _by_name(values, writes)}
+            if not structure_mismatch(result, want):
+                self._check_layouts(results_of(result), results_of(want), arguments, values)
         returned = set(map(address, tensors_in(result)))
         for output in written_of(arguments.values, writes) if not takes(check, "written") else ():
             if address(output.tensor) not in returned:

@@ -15,7 +15,7 @@ from kernelyard.worker.checks.tensors import Chunk, bits, chunks, plain
 # A few units in the last place for the 16-bit types; for the wide ones, room for another order of summation.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-6}
 # A kernel's worst element and worst stretch may be off by the tolerance plus so many of its usual errors.
-ELEMENT_TAIL, STRETCH_TAIL = 64, 16
+ELEMENT_TAIL, STRETCH_TAIL = 96, 24
 # But no element by more than this many tolerances, or half as many in the wide types.
 ELEMENT_CAP = 8
 STRETCH = 64
@@ -150,7 +150,10 @@ class _Errors:
 
     def fault(self) -> Fault | None:
         tolerance, overall = self.limits.tolerance, self._share(self.excess)
-        limit = min(self.limits.element, tolerance + ELEMENT_TAIL * overall)
+        # A mean, on which one wrong element has little effect. And only many elements have a long tail.
+        usual = (self.error.abs().sum() / self.value.abs().sum()).nan_to_num(0.0, math.inf).item()
+        tail = min(ELEMENT_TAIL * usual, tolerance * max(0, self.value.numel() / STRETCH - 1))
+        limit = min(self.limits.element, tolerance + tail)
         if (bad := self.relative > limit).any():
             return self._fault(f"are off by more than a relative {limit:.2g}", bad)
         if overall > tolerance / 2 and self.value.numel() >= STRETCH and not self._in_proportion():
@@ -162,7 +165,7 @@ class _Errors:
             return self._fault(problem, self.error != 0)
         # One wrong row or tile is lost in the whole.
         sizes = fold(self.value, STRETCH).norm(dim=1).clamp(min=math.sqrt(STRETCH))
-        limit = tolerance + STRETCH_TAIL * overall
+        limit = tolerance + STRETCH_TAIL * usual
         if (bad := fold(self.excess, STRETCH).norm(dim=1) > limit * sizes).any():
             inside = bad.repeat_interleave(STRETCH)[: self.error.numel()].reshape(self.error.shape)
             how = f"are off, in stretches whose relative error is over {limit:.2g}"

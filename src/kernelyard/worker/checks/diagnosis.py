@@ -87,6 +87,8 @@ class Diagnosis:
         (got_got, got_want), (_, want_want) = self._products.tolist()
         if got_got == 0:
             return "they are zero"
+        if not self._dtype.is_floating_point and got_got - 2 * got_want + want_want == self._count:
+            return "each is off by one: if rounding may differ, write a @suite.check"
         if not 0 < want_want < math.inf or not (self._dtype.is_floating_point or self._dtype.is_complex):
             return None
         factor, error = got_want / want_want, got_got - 2 * got_want + want_want

@@ -4,6 +4,7 @@ Allocations are caught in PyTorch's dispatcher, which C++ extensions go through 
 with it the memory that is timed, stays as it is, and one mechanism serves both vendors and the CPU.
 """
 
+import re
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ ALLOCATOR_ALIGNMENT = 512
 PAGED_ALIGNMENT = 16
 # A loop in Python can allocate without end. The results of PyTorch's own operators matter least.
 MAX_FILLED, MAX_ALLOCATIONS = 128, 2048
+BUFFER = re.compile("zeros|ones|full|clone")
 LARGE_BYTE = 0x47
 
 
@@ -87,8 +89,12 @@ class Guards(TorchDispatchMode):
                 if address(tensor) not in moved:
                     moved[address(tensor)] = self._guarded_copy(key, tensor, blank)
                 storage = moved[address(tensor)]
-                with torch.no_grad():
-                    tensor.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+                view = (storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+                if isinstance(key, str):  # An argument keeps its place in autograd.
+                    tensor.data = tensor.data.set_(*view)
+                else:
+                    with torch.no_grad():
+                        tensor.set_(*view)
 
     def overruns(self) -> list[Overrun]:
         self._inspect([region for region in self.regions if region.guards])
@@ -105,13 +111,13 @@ class Guards(TorchDispatchMode):
             with self:  # An extension's operator allocates its results inside.
                 keys = reduce(or_, map(torch._C._dispatch_keys, inputs))
                 return func.redispatch(keys & _BELOW_PYTHON, *args, **kwargs)
+        taken = {address(tensor) for tensor in inputs if self._movable(tensor)}
         result = func(*args, **kwargs)
-        blank = "empty" in func.__name__
-        if self._allocations < (MAX_ALLOCATIONS if blank else MAX_FILLED) and not self._capturing():
-            taken = {address(tensor) for tensor in inputs if self._movable(tensor)}
-            fresh = [t for t in tensors_in(result) if self._movable(t) and address(t) not in taken]
+        blank = "empty" in func.__name__ or (func.__name__.startswith("resize") and not taken)
+        buffer = blank or BUFFER.search(func.__name__)
+        if self._allocations < (MAX_ALLOCATIONS if buffer else MAX_FILLED) and not self._capturing():
             moved: dict[int, UntypedStorage] = {}
-            for tensor in () if func._schema.is_mutable else fresh:
+            for tensor in [t for t in tensors_in(result) if self._movable(t) and address(t) not in taken]:
                 self.adopt(self._allocations, [tensor], moved, blank)
                 self._allocations += 1
         return result

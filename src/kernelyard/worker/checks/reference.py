@@ -15,6 +15,7 @@ from kernelyard.worker.checks.tensors import bits, plain, poison, same_bits
 
 SAMPLE = 1 << 14
 TYPICAL_DRAWS = 8
+FINITE_POISON = b"\x42"  # About 48 in float32 and bfloat16.
 
 
 class SuiteFailed(Exception):
@@ -29,6 +30,19 @@ class Study:
     """The reference writes these without reading them."""
     updated: frozenset[int] = frozenset()
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Poison:
+    """For the elements of an argument that the reference overwrites. A kernel that adds to them fails."""
+
+    tensor: Tensor
+    overwritten: Tensor
+
+    def apply(self) -> None:
+        # One that is partly kept may be a real input, which a right kernel masks by multiplying with zero.
+        finite = int.from_bytes(FINITE_POISON * bits(self.tensor).element_size())
+        bits(self.tensor).masked_fill_(self.overwritten, -1 if self.overwritten.all() else finite)
 
 
 @dataclass(frozen=True)
@@ -63,16 +77,12 @@ class Reference:
         updated = frozenset(written) - overwritten
         return Study(overwritten, updated, self._weaknesses(arguments, outputs, updated, names, tolerance))
 
-    def poisoned(self, values: Values, overwritten: frozenset[int]) -> Values:
-        """Poisons the elements that the reference overwrites. A kernel that adds to them then fails."""
-        if overwritten:
-            trial = duplicate(values)
-            targets, tried = (self._written(each) for each in (values, trial))
-            poison([tried[index] for index in overwritten])
-            self(trial)
-            for index in overwritten:
-                bits(targets[index]).masked_fill_(bits(tried[index]) != -1, -1)
-        return values
+    def poisons(self, values: Values, overwritten: frozenset[int]) -> list[Poison]:
+        trial = duplicate(values)
+        targets, tried = (self._written(each) for each in (values, trial))
+        poison([tried[index] for index in overwritten])
+        self(trial)
+        return [Poison(targets[index], bits(tried[index]) != -1) for index in overwritten]
 
     def _written(self, values: Values) -> list[Tensor]:
         return [output.tensor for output in written_of(values, self.writes)]
