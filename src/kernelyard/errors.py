@@ -45,7 +45,8 @@ def blame(error: Exception, bad_input: ErrorKind | None = None) -> JobStopped:
         return error
     if isinstance(error, BuildError | DeviceError):
         return JobStopped(ErrorKind.BUILD if isinstance(error, BuildError) else ErrorKind.DEVICE, str(error))
-    bad_path = isinstance(error, shutil.Error) or getattr(error, "errno", 0) in _PATH_ERRORS
-    if bad_input and (bad_path or isinstance(error, ValueError)):
+    if bad_input and isinstance(error, shutil.Error) and isinstance(failures := error.args[0], list):
+        return JobStopped(bad_input, "cannot copy {} to {}: {}".format(*failures[0]))
+    if bad_input and (getattr(error, "errno", 0) in _PATH_ERRORS or isinstance(error, ValueError)):
         return JobStopped(bad_input, str(error))
     return JobStopped(ErrorKind.SERVICE, f"{type(error).__name__}: {error}")

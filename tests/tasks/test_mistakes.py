@@ -8,6 +8,8 @@ from kernelyard.errors import blame
 from kernelyard.schema import ErrorKind
 from tests.jobs import run, source
 
+MARKED = """[project]\nname = "a"\nversion = "1"\ndependencies = ["b; 'x' in extras"]"""
+
 
 @pytest.mark.parametrize(
     ("files", "kind", "words"),
@@ -17,6 +19,7 @@ from tests.jobs import run, source
         ({"pyproject.toml": 'project = "mine"'}, "build", "pyproject.toml: project"),
         ({"pyproject.toml": "tool = 1\n[project]"}, "build", "pyproject.toml: tool"),
         ({"pyproject.toml": '[build-system]\nrequires = "ninja"'}, "build", "build-system.requires"),
+        ({"pyproject.toml": MARKED}, "build", "cannot be evaluated"),
         ({"pyproject.toml/x": ""}, "build", "Is a directory"),
     ],
 )

@@ -129,6 +129,8 @@ def test_doing_nothing_fails(server, selection):
     ("files", "args", "message"),
     [
         ({}, ["--no-such-flag"], "unrecognized arguments: --no-such-flag"),
+        ({"pytest.ini": "[pytest]\nminversion = newest"}, [], "newest"),
+        ({}, ["--junitxml=test_a.py/report.xml"], "test_a.py"),
         ({}, ["tets"], "not found: tets"),
         ({"conftest.py": "import absent"}, [], "No module named 'absent'"),
         ({"test_b.py": "import pytest\ndef test_b(): pytest.exit('enough', 0)"}, [], "enough"),

@@ -110,7 +110,10 @@ def _applies(line: str) -> bool:
         if requirement.name.lower() == "torch":
             print(f"The node's torch {metadata.version('torch')} stands in for torch", file=sys.stderr)
             return False
-        return requirement.marker is None or requirement.marker.evaluate({"extra": ""})
+        try:
+            return requirement.marker is None or requirement.marker.evaluate({"extra": ""})
+        except (KeyError, ValueError) as error:
+            raise BuildError(f"the marker of the requirement {line!r} cannot be evaluated: {error}") from None
     return True
 
 

@@ -1,6 +1,7 @@
 """Runs a source's own pytest in this worker, and reports each test as it ends."""
 
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr
 from typing import Any, TextIO
@@ -17,7 +18,11 @@ def run_pytest(on_result: Callable[[TestResult], None], args: list[str]) -> None
     """Returns when pytest ran to its end, whether or not the tests passed."""
     reporter, stderr = _Reporter(on_result), _Tee(sys.stderr)
     with redirect_stderr(stderr):
-        status = pytest.main(["--continue-on-collection-errors", "--color=no", *args], plugins=[reporter])
+        try:
+            status = pytest.main(["--continue-on-collection-errors", "--color=no", *args], plugins=[reporter])
+        except Exception as error:  # From the source's configuration or plugins.
+            traceback.print_exc()
+            raise JobStopped(ErrorKind.SUITE, f"pytest stopped: {type(error).__name__}: {error}") from error
     if reporter.stopped_by:
         raise JobStopped(ErrorKind.SUITE, reporter.stopped_by)
     if status == pytest.ExitCode.USAGE_ERROR and not reporter.any_failed:
