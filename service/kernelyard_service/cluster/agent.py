@@ -21,7 +21,7 @@ from kernelyard.node import Node
 from kernelyard.run.events import EVENTS, Event
 from kernelyard.schema import Job
 from kernelyard.sources import upload_path
-from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
+from kernelyard_service.cluster.transport import CALLS_VERSION, NO_DASHBOARD, Endpoint, configure_dask
 from kernelyard_service.settings import MIB, ServiceSettings
 from kernelyard_service.storage.logs import read_log, start_logging
 from kernelyard_service.storage.pruning import prune_cache, regularly
@@ -94,8 +94,8 @@ class Agent:
             await asyncio.gather(*map(self.close, list(self._runs)))
 
     async def describe(self) -> dict[str, Any]:
-        statuses = await asyncio.to_thread(self._node.statuses)
-        return {"name": self._settings.node_name, "statuses": [s.model_dump(mode="json") for s in statuses]}
+        statuses = [status.model_dump(mode="json") for status in await asyncio.to_thread(self._node.statuses)]
+        return {"name": self._settings.node_name, "statuses": statuses, "calls": CALLS_VERSION}
 
     async def open(self, run: str) -> None:
         self._runs[run] = _Run(self._directory / run)

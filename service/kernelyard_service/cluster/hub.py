@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from kernelyard.errors import Refused
 from kernelyard.schema import Device
 from kernelyard_service.cluster.remote import RemoteNode
-from kernelyard_service.cluster.transport import NO_DASHBOARD, Endpoint, configure_dask
+from kernelyard_service.cluster.transport import CALLS_VERSION, NO_DASHBOARD, Endpoint, configure_dask
 from kernelyard_service.scheduling.nodes import Fleet, NodeLost
 from kernelyard_service.settings import ServiceSettings
 
@@ -106,6 +106,8 @@ class Hub(SchedulerPlugin):
 
     def _admit(self, call: Callable[..., Any]) -> RemoteNode:
         description = call("describe")
+        if description.get("calls") != CALLS_VERSION:  # It would fail every job that it took.
+            raise Refused(f"{description['name']} runs another release; install the service's release on it")
         names = (description["name"] + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         with self._roster_lock:
             nodes = self._fleet.nodes

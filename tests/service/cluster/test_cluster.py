@@ -31,10 +31,10 @@ class Cluster:
         server.env["KERNELYARD_CLUSTER_ADDRESS"] = self.address  # For its next start.
         self.nodes = {}
 
-    def start(self, name, certificate=None):
+    def start(self, name, certificate=None, program=KERNELYARD):
         certificate = certificate or self.certificate
         command = [
-            *KERNELYARD,
+            *program,
             "node",
             self.address,
             *(["--certificate", certificate] if certificate else []),
@@ -188,6 +188,18 @@ def test_the_services_own_machine_is_a_node_and_names_may_clash(tmp_path, gate):
         finally:
             cluster.nodes["a"].kill()
             cluster.nodes["a"].wait()
+
+
+@pytest.mark.slow
+def test_a_node_of_another_release_stays_out(cluster):
+    code = "import runpy, kernelyard_service.cluster.agent as agent; agent.CALLS_VERSION = None"
+    cluster.start(
+        "old", program=[sys.executable, "-c", f"{code}; runpy.run_module('kernelyard', None, '__main__')"]
+    )
+    until(lambda: "old runs another release" in cluster.server.output)
+    assert "old" not in {status.node for status in cluster.server.client.gpus()}
+    cluster.nodes["old"].terminate()
+    assert cluster.nodes["old"].wait(60) == 0
 
 
 @pytest.mark.slow
