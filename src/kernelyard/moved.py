@@ -21,6 +21,7 @@ MODULES = {
     ".run.node": ".node",
     ".run.rounds": ".tasks.suite.case_run",
     ".run.side": ".run.workers",
+    ".run.verdict": ".tasks.suite.verdict",
     ".run.validation": ".tasks",
     ".run.runners.keeper": ".run.runners.supervisor",
     ".run.series": ".timing.samples",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from kernelyard.errors import DeviceError as DeviceError  # Released here.
 from kernelyard.schema import Device
 
 

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from kernelyard.schema import Device, DeviceStatus, Request, Row
 from kernelyard.timing.rates import BANDWIDTH
+from kernelyard.timing.rates import peak_share as peak_share  # Released here.
 
 PROBES = Request(suite="peak", modes=["cold"], timeout_s=600, seed=0)
 

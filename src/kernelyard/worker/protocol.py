@@ -12,6 +12,7 @@ import pydantic_core
 from pydantic import Field
 
 from kernelyard.schema import Input, Model
+from kernelyard.timing.samples import Turn as Turn  # Released here.
 
 MAX_MESSAGE_BYTES = 16 << 20
 

@@ -147,3 +147,6 @@ class ProcessRunner:
                 start_new_session=True,
             )
         return process, ours
+
+
+KeptProcess = SupervisedProcess  # Its released name.
