@@ -1,5 +1,6 @@
 """This machine, as a place to run jobs. It finds each job's task, and gives that to the engine."""
 
+import math
 import secrets
 import threading
 import time
@@ -13,7 +14,7 @@ from kernelyard.errors import Cancelled, blame
 from kernelyard.gpus import Leases
 from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
-from kernelyard.run.engine import Engine
+from kernelyard.run.engine import RUNNING, Engine
 from kernelyard.run.events import Changed, Emit, Event, Learned, Noted, Warned, apply, snapshot
 from kernelyard.run.files import keep_files
 from kernelyard.run.limits import JobLog, Limits
@@ -92,15 +93,23 @@ class Node:
         emit(Learned({"kernelyard": version("kernelyard"), **self._runner.describe(), "seed": seed}))
         task = task_for(job.kind, job.request.model_copy(update={"seed": seed}))
         with job_directory(self._settings.work_dir, job.id) as job_dir:
+            running_since = math.inf
+
+            def pass_on(event: Event) -> None:
+                nonlocal running_since
+                if event == RUNNING:
+                    running_since = min(running_since, time.time())
+                emit(event)
+
             engine = Engine(
-                self._settings, self._leases, self._runner, self._peaks, job_dir, uploads, limits, emit
+                self._settings, self._leases, self._runner, self._peaks, job_dir, uploads, limits, pass_on
             )
             try:
                 return engine.run(
                     task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp()
                 )
             finally:  # What a failed job wrote may explain its failure.
-                keep_files(job_dir / "source", job.request.collect, files, emit)
+                keep_files(job_dir / "source", job.request.collect, running_since, files, emit)
 
 
 def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:

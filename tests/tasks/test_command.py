@@ -149,3 +149,18 @@ def test_an_interrupt_cancels_the_command_and_keeps_its_files(server, tmp_path):
         assert "CANCELLED" in process.stdout.read()
     assert process.returncode == 130
     assert (tmp_path / "results/out/words.txt").exists()
+
+
+def test_a_file_that_came_with_the_source_does_not_pass_for_a_result(node):
+    job, _ = command(node, "touch", "new.txt", collect=["*.txt", "x" * 256])
+    assert (job.state, [file.name for file in job.files]) == ("passed", ["data.txt", "new.txt"])
+    assert job.warnings[-1].endswith("not written by the run: 'data.txt'.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [([], "needs --collect"), (["--collect", "*"], "Not a directory")]
+)
+def test_an_output_that_cannot_work_is_refused_before_the_job(flags, cause):
+    words = [sys.executable, "-m", "kernelyard", "run", *flags, "--output", f"{__file__}/out", "--", "true"]
+    ended = subprocess.run(words, capture_output=True, text=True)
+    assert (ended.returncode, cause in ended.stderr) == (2, True)

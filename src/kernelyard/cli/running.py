@@ -15,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from kernelyard.cli.common import connect, save, say, stderr
 from kernelyard.client import Unavailable
+from kernelyard.report.ranking import add_ranks
 from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, JobFile, State
 from kernelyard.settings import Settings
@@ -70,6 +71,7 @@ def run_there(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
                     job = (
                         client.cancel(job.id) if interrupted.is_set() else client.job(job.id, 0.5, brief=True)
                     )
+        add_ranks(job)  # An older service sends none.
         _save_files(job, wishes.output, lambda file: client.file(job.id, file.name))
         if job.state is not State.PASSED:
             _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", wishes)
@@ -81,7 +83,7 @@ def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes])
         for file in job.files:
             save(output / file.name, read(file))
     elif job.files:
-        say("The job's files were not saved here: give --output DIR.")
+        say("The job's files were not saved: to get them, run it with --output DIR.")
 
 
 def _point_to_log(job: Job, read: Callable[[], str], where: str, wishes: Wishes) -> None:

@@ -134,6 +134,8 @@ def submit(
     svg: Path | None = None,
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
+    if wishes.output:
+        _try_output(wishes.output, fields.get("collect"))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
         fields |= sources.packed(uploads) if sources else {}
@@ -147,6 +149,17 @@ def submit(
     if svg:
         save(svg, _report(job, "svg", wishes.server).encode())
     raise typer.Exit(Exit.INTERRUPTED if interrupted else EXITS.get(job.state, Exit.FAILED))
+
+
+def _try_output(folder: Path, collect: object) -> None:
+    """Before the job, whose files would be lost."""
+    if not collect:
+        raise Refused("--output needs --collect, which names the files to keep")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Refused(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def _report(job: Job, format: Format, server: str | None) -> str:

@@ -12,11 +12,18 @@ from kernelyard.schema import MAX_FILE_BYTES, MAX_FILES, JobFile, leaves_its_fol
 NAMES_SHOWN = 5
 
 
-def keep_files(tree: Path, patterns: list[str], folder: Path, emit: Emit) -> None:
-    """Each is stored in `folder` under its digest, so that no name of a user's becomes a path there."""
+def keep_files(tree: Path, patterns: list[str], since: float, folder: Path, emit: Emit) -> None:
+    """Each is stored in `folder` under its digest, so that no name of a user's becomes a path there.
+
+    A file that was last changed before `since` came with the source, and may pass for a result.
+    """
     found: dict[str, Path] = {}
     for pattern in patterns:
-        inside = {path: _is_inside(path, tree) for path in sorted(_matches(tree, pattern))}
+        try:
+            inside = {path: _is_inside(path, tree) for path in sorted(_matches(tree, pattern))}
+        except OSError as error:
+            emit(Warned(f"Nothing was kept for {pattern}: {error.strerror}."))
+            continue
         if not all(inside.values()):  # Not by name: that would list a directory of the node's.
             emit(Warned(f"Links that lead out of the source were not followed for {pattern}."))
         files = {
@@ -27,6 +34,7 @@ def keep_files(tree: Path, patterns: list[str], folder: Path, emit: Emit) -> Non
         found |= files
     count, room = 0, MAX_FILE_BYTES
     left_out: dict[str, list[str]] = {}
+    old = []
     for name, path in found.items():
         try:
             size = path.stat().st_size
@@ -36,11 +44,19 @@ def keep_files(tree: Path, patterns: list[str], folder: Path, emit: Emit) -> Non
                 raise ValueError("a name must be printable, and a relative path on any system")
             emit(FileKept(JobFile(name=name, bytes=size, sha256=_store(path, folder))))
             count, room = count + 1, room - size
+            if path.stat().st_ctime < since:
+                old.append(name)
         except (OSError, ValueError) as error:
-            left_out.setdefault(getattr(error, "strerror", str(error)), []).append(repr(name))
+            left_out.setdefault(getattr(error, "strerror", str(error)), []).append(name)
     for reason, names in left_out.items():
-        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-        emit(Warned(f"Not kept: {', '.join(names[:NAMES_SHOWN])}{more} ({reason})."))
+        emit(Warned(f"Not kept: {_some(names)} ({reason})."))
+    if old:
+        emit(Warned(f"Kept as the source or its build left them, not written by the run: {_some(old)}."))
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:NAMES_SHOWN])) + more
 
 
 def _matches(tree: Path, pattern: str) -> Iterator[Path]:
