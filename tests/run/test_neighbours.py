@@ -174,6 +174,11 @@ def test_a_command_is_told_from_a_neighbour(rig, tmp_path, neighbour):
     assert [f"process {STRANGER} used the GPU" in warning for warning in job.warnings] == [True] * neighbour
 
 
+def test_a_command_that_the_driver_never_lists_says_so(rig):
+    job, _ = run(rig.node, "test", **FAKE_GPU, suite="rmsnorm", command=["true"])
+    assert (job.state, "would have gone unseen" in job.warnings[0]) == ("passed", True)
+
+
 def test_a_blind_watch_says_so(rig):
     rig.listed_as = lambda worker: None
     assert "would have gone unseen" in rig.run().warnings[0]

@@ -20,6 +20,7 @@ POLL_S = 0.02
 HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 BLIND = "The driver does not list this job's processes, so a neighbour on the GPU would have gone unseen."
+UNLISTED = "The driver listed no process of this job. If it used the GPU, a neighbour would have gone unseen."
 CONFINED = (
     "The watch saw only this container's processes; a neighbour outside it shows only by its memory. "
     "Share the host's PID namespace for a full watch."
@@ -31,7 +32,7 @@ class Watch:
         self._inventory = inventory
         self._gpu = lease.device
         self._memory_limit_mib = settings.idle_memory_mib
-        self._own = set(lease.covered)
+        self._covered, self._own = set(lease.covered), set(lease.covered)
         self._roots: set[int] = set()
         self._strangers: set[int] = set()
         self._unlisted_at_start_mib: int | None = None
@@ -74,6 +75,14 @@ class Watch:
         """Takes every process under this one for the job's own."""
         with self._lock:
             self._roots.add(root_pid)
+        if _in_container():
+            self._unlisted_at_start_mib = self._look().unlisted_mib
+
+    def followed_blind_spot(self) -> str | None:
+        """What the watch could not see of processes that it followed, once they have ended."""
+        if self._own == self._covered:
+            return None if self._strangers else UNLISTED
+        return CONFINED if _in_container() else None
 
     @property
     def tells_own_apart(self) -> bool:

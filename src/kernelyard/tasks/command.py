@@ -51,5 +51,7 @@ def _warn_of_disturbance(watch: Watch, emit: Emit) -> None:
     if neighbour := watch.disturbance():
         doubt = "" if watch.tells_own_apart else " Inside a container, that may have been the command itself."
         emit(Warned(f"A neighbour may have disturbed the command's figures: {neighbour}.{doubt}"))
+    if blind_spot := watch.followed_blind_spot():
+        emit(Warned(blind_spot))
     if causes := watch.take_throttling():
         emit(Warned(f"The GPU's clocks were held down by {' and '.join(causes)} while the command ran."))
