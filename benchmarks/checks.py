@@ -65,7 +65,7 @@ def rows_by_impl(job: Job) -> dict[str, list[Row]]:
 
 def least_caught(rows: dict[str, list[Row]]) -> str:
     """The smallest factor from which every larger one is caught too."""
-    caught = "none"
+    caught = "none" if f"times {FACTORS[-1]}" in rows else "not tried on a kernel that works in place"
     for factor in reversed(FACTORS):
         if [row.status for row in rows.get(f"times {factor}", [])] != ["wrong"]:
             break
