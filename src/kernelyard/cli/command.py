@@ -8,7 +8,7 @@ from typer import Argument
 from kernelyard.cli import submit as flag
 from kernelyard.cli.common import Server
 from kernelyard.cli.flags import pairs
-from kernelyard.cli.running import Wishes
+from kernelyard.cli.running import RunOptions
 from kernelyard.cli.submit import Sources, submit
 
 
@@ -41,5 +41,5 @@ def run(
         "labels": dict(pairs("--label", label)),
     }
     # A report that a program will read has standard output to itself.
-    wishes = Wishes(server, output, echo=sys.stdout if format == "text" else sys.stderr)
-    submit("test", fields, Sources(source or ".", ref, env, requirement, build), wishes, format, junit)
+    options = RunOptions(server, output, echo=sys.stdout if format == "text" else sys.stderr)
+    submit("test", fields, Sources(source or ".", ref, env, requirement, build), options, format, junit)

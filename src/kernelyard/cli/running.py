@@ -28,7 +28,7 @@ NEEDS_LOG = (ErrorKind.BUILD, ErrorKind.CRASH, ErrorKind.TIMEOUT, ErrorKind.BASE
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RunOptions:
     server: str | None
     output: Path | None
     """Where the job's files go."""
@@ -36,7 +36,7 @@ class Wishes:
     """Where the job's log is shown as it grows, in place of a progress bar."""
 
 
-def run_here(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
+def run_here(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
     """Gives the ended job, and whether it was interrupted."""
     from kernelyard.node import Node
     from kernelyard.tasks import validate
@@ -46,35 +46,35 @@ def run_here(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
         validate(job.kind, job.request, node.devices, settings)
         with tempfile.NamedTemporaryFile(prefix="kernelyard-", suffix=".log", delete=False) as file:
             log = Path(file.name)
-        with _progress(wishes) as show, _echoing(partial(_tail, log), wishes.echo):
+        with _progress(options) as show, _echoing(partial(_tail, log), options.echo):
             job = node.run(job, log=log, uploads=uploads, files=files, cancel=interrupted, on_update=show)
-    _save_files(job, wishes.output, lambda file: (files / file.sha256).read_bytes())
+    _save_files(job, options.output, lambda file: (files / file.sha256).read_bytes())
     if job.state is State.PASSED:
         log.unlink()
     else:
-        _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log), wishes)
+        _point_to_log(job, lambda: log.read_text("utf-8", errors="replace"), str(log), options)
     return job, interrupted.is_set()
 
 
-def run_there(job: Job, uploads: Path, wishes: Wishes) -> tuple[Job, bool]:
-    with connect(wishes.server) as client:
+def run_there(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
+    with connect(options.server) as client:
         for source in (job.request.source, job.request.baseline):
             if source and source.upload:
                 client.upload(upload_path(uploads, source.upload))
-        with _interrupts() as interrupted, _progress(wishes) as show:
+        with _interrupts() as interrupted, _progress(options) as show:
             job = client.submit(job.kind, job.request)
             say(f"job {job.id} on {client.url}")
             say(f"Its page: {client.page(job.id)}")
-            with _echoing(lambda _: client.log(job.id, follow=True), wishes.echo):
+            with _echoing(lambda _: client.log(job.id, follow=True), options.echo):
                 while not job.state.ended:
                     show(job)
                     job = (
                         client.cancel(job.id) if interrupted.is_set() else client.job(job.id, 0.5, brief=True)
                     )
         add_ranks(job)  # An older service sends none.
-        _save_files(job, wishes.output, lambda file: client.file(job.id, file.name))
+        _save_files(job, options.output, lambda file: client.file(job.id, file.name))
         if job.state is not State.PASSED:
-            _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", wishes)
+            _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", options)
     return job, interrupted.is_set()
 
 
@@ -86,8 +86,8 @@ def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes])
         say("The job's files were not saved: to get them, run it with --output DIR.")
 
 
-def _point_to_log(job: Job, read: Callable[[], str], where: str, wishes: Wishes) -> None:
-    if job.error and job.error.kind in NEEDS_LOG and not wishes.echo:
+def _point_to_log(job: Job, read: Callable[[], str], where: str, options: RunOptions) -> None:
+    if job.error and job.error.kind in NEEDS_LOG and not options.echo:
         say("\n".join(read().splitlines()[-LOG_LINES:]))
     say(f"The whole log: {where}")
 
@@ -143,7 +143,7 @@ def _interrupts() -> Iterator[threading.Event]:
 
 
 @contextmanager
-def _progress(wishes: Wishes) -> Iterator[Callable[[Job], None]]:
+def _progress(options: RunOptions) -> Iterator[Callable[[Job], None]]:
     """A bar on a terminal. In a CI log, a line for each change of state."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -152,7 +152,7 @@ def _progress(wishes: Wishes) -> Iterator[Callable[[Job], None]]:
         TimeElapsedColumn(),
     )
     with Progress(
-        *columns, console=stderr, transient=True, disable=bool(wishes.echo) or not stderr.is_terminal
+        *columns, console=stderr, transient=True, disable=bool(options.echo) or not stderr.is_terminal
     ) as bar:
         task = bar.add_task("starting", total=None)
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from kernelyard.cli.common import Exit, Server, connect, print_report, save
 from kernelyard.cli.flags import baseline_form, listed, locate_suite, pairs, parse_params, source_form
-from kernelyard.cli.running import Wishes, run_here, run_there
+from kernelyard.cli.running import RunOptions, run_here, run_there
 from kernelyard.errors import Refused
 from kernelyard.report import render
 from kernelyard.schema import Format, Job, Kind, Request, State
@@ -98,7 +98,7 @@ def run(
     }
     sources = Sources(source, ref, env, requirement, build, baseline) if source else None
     kind: Kind = "test" if context.info_name == "test" else "bench"
-    submit(kind, fields, sources, Wishes(server, output), format, junit, svg)
+    submit(kind, fields, sources, RunOptions(server, output), format, junit, svg)
 
 
 @dataclass(frozen=True)
@@ -128,26 +128,26 @@ def submit(
     kind: Kind,
     fields: dict[str, object],
     sources: Sources | None,
-    wishes: Wishes,
+    options: RunOptions,
     format: Format,
     junit: Path | None,
     svg: Path | None = None,
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
-    if wishes.output:
-        _try_output(wishes.output, fields.get("collect"))
+    if options.output:
+        _try_output(options.output, fields.get("collect"))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
         fields |= sources.packed(uploads) if sources else {}
         request = Request.model_validate({name: value for name, value in fields.items() if value is not None})
-        job, interrupted = (run_there if wishes.server else run_here)(
-            Job(kind=kind, request=request), uploads, wishes
+        job, interrupted = (run_there if options.server else run_here)(
+            Job(kind=kind, request=request), uploads, options
         )
-    print_report(_report(job, format, wishes.server))
+    print_report(_report(job, format, options.server))
     if junit:
         save(junit, render(job, "junit").encode())
     if svg:
-        save(svg, _report(job, "svg", wishes.server).encode())
+        save(svg, _report(job, "svg", options.server).encode())
     raise typer.Exit(Exit.INTERRUPTED if interrupted else EXITS.get(job.state, Exit.FAILED))
 
 

@@ -46,10 +46,10 @@ class CheckSuite(Task):
         if compared and workers.lease.device.vendor == "cpu":
             bar = gate_bar(request.max_slowdown, repeatability("call", "wall"))
             emit(Warned(f"On a CPU, a row fails only if it is slower by {bar}."))
-        if error := measured.setbacks.crashes.get("source") or judge(measured.rows, request):
+        if error := measured.earlier.crashes.get("source") or judge(measured.rows, request):
             return error
         if request.baseline and not compared and not self._baseline_fault:
-            crash = measured.setbacks.crashes.get("baseline")
+            crash = measured.earlier.crashes.get("baseline")
             why = crash and f"the baseline cannot be run ({crash.kind}: {crash.message})"
             self._lose_baseline(why or "no row works in both versions", emit)
         if self._baseline_fault and not request.allow_broken_baseline:

@@ -15,7 +15,7 @@ from kernelyard.timing.rates import impossible_gbps, peak_share
 from kernelyard.timing.samples import Gate, Samples, Turn
 from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable
 
-Offers = dict[str, list[CodeVersion]]
+VersionsByImpl = dict[str, list[CodeVersion]]
 """For each implementation of a case, the versions that have it."""
 
 
@@ -23,12 +23,12 @@ class Disturbed(Exception):
     """A neighbour used the GPU, so nothing from this run can be kept."""
 
 
-class Spoiled(Exception):
+class WorkerUnusable(Exception):
     """A fault or a failed capture has left a worker unusable. The message is for the log."""
 
 
 @dataclass
-class Setbacks:
+class EarlierFailures:
     """What spoiled earlier runs, so that the next avoids it."""
 
     uncapturable: dict[str, str] = field(default_factory=dict)
@@ -44,10 +44,10 @@ class CaseRun:
     workers: WorkerGroup
     request: Request
     case: Case
-    offers: Offers
+    versions_of: VersionsByImpl
     modes: list[Mode]
     gate: Gate | None
-    setbacks: Setbacks
+    earlier: EarlierFailures
     profiling: bool
     _failures: dict[tuple[CodeVersion, str], RowFailed] = field(default_factory=dict)
     _prepared: dict[str, Prepared] = field(default_factory=dict)
@@ -56,12 +56,12 @@ class CaseRun:
     _unfinished: list[Samples] = field(default_factory=list)
 
     def run(self) -> None:
-        """Raises Disturbed or Spoiled, after which the case can be tried again."""
-        self._failures |= self.setbacks.fatal
+        """Raises Disturbed or WorkerUnusable, after which the case can be tried again."""
+        self._failures |= self.earlier.fatal
         for version in self.workers.versions:
             with blamed(version.name):
                 self.workers.ask(version, "begin", case=self.case, seed=self.request.seed)
-        for impl in self.offers:
+        for impl in self.versions_of:
             self._prepare(impl)
         order = random.Random(f"{self.request.seed} {self.case}")
         while True:
@@ -86,7 +86,7 @@ class CaseRun:
         return self.workers.versions[0]
 
     def _prepare(self, impl: str) -> None:
-        capture = impl not in self.setbacks.uncapturable
+        capture = impl not in self.earlier.uncapturable
         modes = [mode for mode in self.modes if capture or (mode != "call") == self.profiling]
         for version in self._working(impl):
             options = {"modes": modes, "capture": capture, "time_wrong": self._times_wrong(version)}
@@ -118,19 +118,19 @@ class CaseRun:
             try:
                 return self.workers.ask(version, op, impl=impl, **args)
             except Uncapturable as reason:
-                self.setbacks.uncapturable[impl] = str(reason)
-                raise Spoiled(f"{impl} will be timed by the profiler: {reason}") from reason
+                self.earlier.uncapturable[impl] = str(reason)
+                raise WorkerUnusable(f"{impl} will be timed by the profiler: {reason}") from reason
             except JobStopped as stop:
                 if stop.kind not in (ErrorKind.CRASH, ErrorKind.MEMORY):
                     raise
                 crash = Error(kind=stop.kind, message=f"{stop} ({doing})")
-                self.setbacks.crashes.setdefault(version.name, crash)
+                self.earlier.crashes.setdefault(version.name, crash)
                 failure = RowFailed("raised", str(stop), fatal=True)
             except RowFailed as failed:
                 failure = failed
         if failure.fatal:
-            self.setbacks.fatal[version, impl] = failure
-            raise Spoiled(f"{failure} ({doing}); the other rows go on in a new worker")
+            self.earlier.fatal[version, impl] = failure
+            raise WorkerUnusable(f"{failure} ({doing}); the other rows go on in a new worker")
         if op == "check" and failure.status == "wrong" and self._times_wrong(version):
             self._prepared[impl].wrong = str(failure)
         else:
@@ -143,7 +143,7 @@ class CaseRun:
         return self.request.time_wrong and version is self._candidate
 
     def _working(self, impl: str) -> list[CodeVersion]:
-        return [version for version in self.offers[impl] if (version, impl) not in self._failures]
+        return [version for version in self.versions_of[impl] if (version, impl) not in self._failures]
 
     def _timed(self, samples: Samples) -> list[CodeVersion]:
         working = self._working(samples.impl)
@@ -152,7 +152,7 @@ class CaseRun:
     def _row(self, impl: str) -> Row | None:
         row = Row(params=self.case, impl=impl, status="ok")
         baseline_works = any(version is not self._candidate for version in self._working(impl))
-        if self._candidate not in self.offers[impl]:
+        if self._candidate not in self.versions_of[impl]:
             row.status, row.detail, row.versus = "skipped", "only the baseline has it", "lost"
             return row if baseline_works else None
         if failure := self._failures.get((self._candidate, impl)) or self._add_timings(row):

@@ -9,7 +9,13 @@ from kernelyard.run.events import Changed, Emit, Learned, Noted, RowEnded
 from kernelyard.run.group import WorkerGroup
 from kernelyard.schema import Case, ErrorKind, Mode, Progress, Request, Row, SuiteInfo, Value
 from kernelyard.suites.selection import select_cases, select_impls
-from kernelyard.tasks.suite.case_run import CaseRun, Disturbed, Offers, Setbacks, Spoiled
+from kernelyard.tasks.suite.case_run import (
+    CaseRun,
+    Disturbed,
+    EarlierFailures,
+    VersionsByImpl,
+    WorkerUnusable,
+)
 from kernelyard.tasks.suite.verdict import blamed
 from kernelyard.timing.samples import Gate
 
@@ -24,7 +30,7 @@ class Measurement:
     modes: list[Mode]
     emit: Emit
     rows: list[Row] = field(default_factory=list)
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    earlier: EarlierFailures = field(default_factory=EarlierFailures)
     _gate: Gate | None = None
     _launch_floor_us: float | None = None
 
@@ -32,16 +38,16 @@ class Measurement:
         cases = self._plan(self._restart())
         # The profiler comes last, in fresh workers, because it slows every later call in its process.
         for_profiler = []
-        for done, (case, offers) in enumerate(cases):
+        for done, (case, versions_of) in enumerate(cases):
             self.emit(Changed({"progress": Progress(done=done, total=len(cases))}))
             first = len(self.rows)
-            self._measure(case, offers, {})
+            self._measure(case, versions_of, {})
             places = {
                 row.impl: index
                 for index, row in enumerate(self.rows[first:], first)
                 if (row.status == "ok" or row.timings) and len(row.timings) < len(self.modes)
             }
-            for_profiler += [(case, {impl: offers[impl] for impl in places}, places)] if places else []
+            for_profiler += [(case, {impl: versions_of[impl] for impl in places}, places)] if places else []
         if for_profiler:
             self._restart()
         for entry in for_profiler:
@@ -59,8 +65,8 @@ class Measurement:
         self.emit(Learned(self.workers.ask(self.workers.versions[0], "describe")))
         return list(map(SuiteInfo.model_validate, suites))
 
-    def _plan(self, suites: list[SuiteInfo]) -> list[tuple[Case, Offers]]:
-        plan: dict[frozenset[tuple[str, Value]], tuple[Case, Offers]] = {}
+    def _plan(self, suites: list[SuiteInfo]) -> list[tuple[Case, VersionsByImpl]]:
+        plan: dict[frozenset[tuple[str, Value]], tuple[Case, VersionsByImpl]] = {}
         for version, suite in zip(self.workers.versions, suites, strict=True):
             request, is_baseline = self.request, version.name == "baseline"
             with blamed(version.name):
@@ -72,18 +78,18 @@ class Measurement:
                 except Refused as refusal:
                     raise blame(refusal, ErrorKind.SUITE) from refusal
             for case in cases:
-                offers = plan.setdefault(frozenset(case.items()), (case, {}))[1]
-                offers |= {impl: [*offers.get(impl, []), version] for impl in impls}
+                versions_of = plan.setdefault(frozenset(case.items()), (case, {}))[1]
+                versions_of |= {impl: [*versions_of.get(impl, []), version] for impl in impls}
             if len(suites) == 2 and not is_baseline:
                 self._gate = Gate(self.modes[0], request.max_slowdown, max(1, len(cases) * len(impls)))
         return list(plan.values())
 
-    def _measure(self, case: Case, offers: Offers, profiled: dict[str, int]) -> None:
+    def _measure(self, case: Case, versions_of: VersionsByImpl, profiled: dict[str, int]) -> None:
         """`profiled` gives the places of the rows that now get the profiler's times, in that later pass."""
         retakes: list[str] = []
-        self.setbacks.fatal = {}
+        self.earlier.fatal = {}
         while True:
-            given = (self.workers, self.request, case, offers, self.modes, self._gate, self.setbacks)
+            given = (self.workers, self.request, case, versions_of, self.modes, self._gate, self.earlier)
             run = CaseRun(*given, profiling=bool(profiled))
             try:
                 run.run()
@@ -92,11 +98,11 @@ class Measurement:
                 if not run.disturbance():  # What had finished is kept.
                     self._keep(run.finished_rows(), profiled, [])
                 raise
-            except Spoiled as setback:
-                self.emit(Noted(str(setback)))
+            except WorkerUnusable as cause:
+                self.emit(Noted(str(cause)))
                 if not self.modes:  # Times are taken side by side, but a check need not be repeated.
                     self._keep(done := run.finished_rows(), {}, [])
-                    offers = dict(list(offers.items())[len(done) :])
+                    versions_of = dict(list(versions_of.items())[len(done) :])
             except Disturbed as neighbour:
                 retakes.append(f"measured again, because {neighbour}")
                 name = case_name(case) or "the only case"
@@ -115,7 +121,7 @@ class Measurement:
     def _keep(self, rows: list[Row], profiled: dict[str, int], warnings: list[str]) -> None:
         for row in rows:
             if row.timings:
-                reason = self.setbacks.uncapturable.get(row.impl)
+                reason = self.earlier.uncapturable.get(row.impl)
                 row.warnings += [*warnings, *([f"not timed in a graph: {reason}"] if reason else [])]
             index = profiled.get(row.impl, len(self.rows))
             for earlier in self.rows[index : index + 1]:
