@@ -12,7 +12,8 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def passed(server):
-    request = suite_request("print('héllo')", labels={"commit": "a=b", "fixture": "passed"})
+    code = "print('héllo'); pathlib.Path('a.txt').touch()"
+    request = suite_request(code, collect=["a.txt"], labels={"commit": "a=b", "fixture": "passed"})
     job = server.job(server.submit(request), wait=120)
     assert job.state == "passed", job.error
     return job

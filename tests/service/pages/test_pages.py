@@ -41,7 +41,7 @@ def test_the_cookie_only_reads(reader, passed):
     paths = reader.get("/openapi.json").json()["paths"]
     for path, methods in paths.items():
         for method in methods:
-            reply = reader.request(method, path.format(id=passed.id))
+            reply = reader.request(method, path.format(id=passed.id, name="a.txt"))
             assert reply.status_code == (200 if method == "get" else 401), path
     (value,) = reader.cookies.values()
     assert reader.post("/bench", headers={"Authorization": f"Bearer {value}"}).status_code == 401
