@@ -78,6 +78,7 @@ def test_the_client_alone_is_installed_and_passes_a_harmless_change(server, tmp_
     assert "Against the baseline" in summary
 
 
+@pytest.mark.slow
 def test_a_slower_commit_fails_with_its_regression_first(server, tmp_path):
     status, summary = Runner(tmp_path, server, suite(sleep=0.01)).borrow_client().gate()
     assert status == 1

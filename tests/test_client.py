@@ -121,6 +121,7 @@ def test_an_upload_is_sent_whole_again(server, tmp_path):
         assert client.upload(upload_path(tmp_path, digest)) == digest
 
 
+@pytest.mark.slow
 def test_a_wait_and_a_log_go_on_through_a_kill(server, tmp_path):
     job_id = server.hold(tmp_path / "gate")
     with ThreadPoolExecutor() as pool:

@@ -56,6 +56,7 @@ def test_the_version():
     assert (done.returncode, done.stdout) == (0, f"kernelyard {version('kernelyard')}\n")
 
 
+@pytest.mark.slow
 def test_a_wrong_kernel_exits_with_1_and_leaves_junit_and_a_log(server, tmp_path):
     write_suite(tmp_path, off="print('said \\033[1mthis\\007'); x = x + 1")
     arguments = ["test", "suite.py", "--device", "cpu", "--junit", "out/junit.xml", "--label", "pr=7"]
@@ -94,6 +95,7 @@ def test_an_interrupt_cancels_the_job_and_ends_its_worker(server, tmp_path, remo
         os.kill(worker, 0)
 
 
+@pytest.mark.slow
 def test_a_killed_runs_directory_is_removed_but_not_a_live_one(tmp_path, monkeypatch):
     started = tmp_path / "started"
     write_suite(tmp_path, hang=f"open({str(started)!r}, 'w'); time.sleep(600)")
@@ -134,6 +136,7 @@ def test_a_token_file_that_cannot_be_read_is_no_token(server, tmp_path):
     assert (done.returncode, "Traceback" in done.stderr, "token" in done.stderr.lower()) == (2, False, True)
 
 
+@pytest.mark.slow
 def test_a_service_that_is_gone_exits_with_3(tmp_path):
     with Server(tmp_path) as gone:
         pass

@@ -125,6 +125,7 @@ def test_what_a_kernel_prints_cannot_corrupt_the_result(node):
     assert '{"result": 1}' in log
 
 
+@pytest.mark.slow
 def test_a_node_outlives_its_fork_server(node):
     kill_grandparent = "import psutil; psutil.Process().parent().parent().kill()"
     assert run(node, "test", source=source(prelude=kill_grandparent, add="pass"))[0].state == "passed"

@@ -142,6 +142,7 @@ def test_a_failed_command_fails_the_run_and_still_returns_its_files(server, tmp_
     assert [found.id for found in server.client.jobs(suite="command", limit=1)] == [job["id"]]
 
 
+@pytest.mark.slow
 def test_an_interrupt_cancels_the_command_and_keeps_its_files(server, tmp_path):
     with start(tmp_path, server.client_env) as process:
         assert "stärted\n" in iter(process.stdout.readline, "")

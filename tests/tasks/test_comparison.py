@@ -21,6 +21,7 @@ def test_only_a_slower_row_is_a_regression(node):
     assert job.error.message.endswith("by over 3% plus the timer's margin of 15%; the first is a (n=64)")
 
 
+@pytest.mark.slow
 def test_on_a_cpu_each_call_reuses_the_last_ones_memory(node):
     """Else a time depends on how many buffers share the cache, which differs between two workers."""
     prelude = """

@@ -42,6 +42,7 @@ def test_call_is_the_least_of_three_medians():
 
 
 @pytest.mark.parametrize("noise", [0.002, 0.01, 0.05])
+@pytest.mark.slow
 def test_identical_code_raises_no_alarm_at_any_noise(noise):
     rng = random.Random(1)
     changes = [compare(rng, 1, noise).timing().change for _ in range(200)]

@@ -34,6 +34,7 @@ def full_disk(server):
 
 
 @pytest.mark.parametrize("fault", [locked_store, full_disk])
+@pytest.mark.slow
 def test_a_failing_store_gives_503_and_loses_nothing(server, held, gate, fault):
     with fault(server):
         refused = server.http.post("/test", json=suite_request())
