@@ -76,9 +76,13 @@ class Settings(BaseSettings):
 
 def require_writable(directory: Path, name: str) -> None:
     """Makes the directory of the setting `<name>_dir` if need be. Raises Refused if it takes no file."""
+    make_writable_dir(directory, f"the {name} directory {directory} (KERNELYARD_{name.upper()}_DIR)")
+
+
+def make_writable_dir(directory: Path, place: str) -> None:
+    """`place` is what the refusal calls it."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=directory).close()
     except OSError as error:
-        place = f"the {name} directory {directory} (KERNELYARD_{name.upper()}_DIR)"
         raise Refused(f"cannot write in {place}: {error.strerror}") from None

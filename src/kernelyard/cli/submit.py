@@ -15,6 +15,7 @@ from kernelyard.cli.running import RunOptions, run_here, run_there
 from kernelyard.errors import Refused
 from kernelyard.report import render
 from kernelyard.schema import Format, Job, Kind, Request, State
+from kernelyard.settings import make_writable_dir
 
 EXITS = {State.PASSED: Exit.PASSED, State.ERROR: Exit.SERVICE}
 
@@ -134,8 +135,10 @@ def submit(
     svg: Path | None = None,
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
-    if options.output:
-        _try_output(options.output, fields.get("collect"))
+    if options.output:  # Tried before the job, whose files would be lost.
+        if not fields.get("collect"):
+            raise Refused("--output needs --collect, which names the files to keep")
+        make_writable_dir(options.output, str(options.output))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
         fields |= sources.packed(uploads) if sources else {}
@@ -149,17 +152,6 @@ def submit(
     if svg:
         save(svg, _report(job, "svg", options.server).encode())
     raise typer.Exit(Exit.INTERRUPTED if interrupted else EXITS.get(job.state, Exit.FAILED))
-
-
-def _try_output(folder: Path, collect: object) -> None:
-    """Before the job, whose files would be lost."""
-    if not collect:
-        raise Refused("--output needs --collect, which names the files to keep")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise Refused(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def _report(job: Job, format: Format, server: str | None) -> str:
