@@ -64,6 +64,12 @@ def run(
         bool, option("Pass if the baseline cannot be built or run.", "--allow-broken-baseline")
     ] = False,
     time_wrong: Annotated[bool, option("Time wrong rows too. The job still fails.", "--time-wrong")] = False,
+    sustain_s: Annotated[
+        float | None, option("Keep each implementation running this long before it is timed.")
+    ] = None,
+    compile_for: Annotated[
+        list[str] | None, option("With test: compile for these GPUs, and run nothing.", metavar="ARCH,ARCH")
+    ] = None,
     pytest: Annotated[str | None, option("With test: run the source's pytest.", metavar="ARGS")] = None,
     timeout_s: Timeout = None,
     allow_busy: AllowBusy = False,
@@ -89,6 +95,8 @@ def run(
         "max_slowdown": max_slowdown,
         "allow_broken_baseline": allow_broken_baseline,
         "time_wrong": time_wrong,
+        "sustain_s": sustain_s,
+        "compile_for": listed(compile_for),
         "pytest": None if pytest is None else _split(pytest),
         "timeout_s": timeout_s,
         "allow_busy": allow_busy,

@@ -104,6 +104,8 @@ class Request(Input):
     """A built-in suite, or a .py path inside the source."""
     params: dict[Name, Annotated[list[Value], Field(min_length=1)]] = Field(default={}, max_length=32)
     """Values that replace the suite's own. Every combination is a case."""
+    cases: Annotated[list[dict[Name, Value]], Field(min_length=1, max_length=MAX_CASES)] | None = None
+    """Replaces the suite's list of cases. Each is crossed with the other parameters."""
     impls: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
     """The implementations to run. The suite's default ones if absent."""
     modes: list[Growing[Mode]] = Field(default=list(MODES), min_length=1)
@@ -120,6 +122,10 @@ class Request(Input):
     """Pass without a comparison if the baseline cannot be built or run."""
     time_wrong: bool = False
     """For /bench only: time `wrong` rows too. They are not ranked or kept in history, and the job fails."""
+    sustain_s: float = Field(default=0, ge=0, le=600)
+    """For /bench only: keep each implementation running this long first, so that clocks are a long run's."""
+    compile_for: Annotated[list[Name], Field(min_length=1, max_length=16)] | None = None
+    """For /test only: compile the suite's kernels for these architectures, with no GPU, and run nothing."""
     pytest: Annotated[list[Text], Field(max_length=256)] | None = None
     """For /test only: run the source's tests with these arguments, in place of a suite."""
     command: Annotated[list[Word], Field(min_length=1, max_length=1024)] | None = None
@@ -182,6 +188,8 @@ class SuiteInfo(Model):
     """The default cases."""
     cpu_params: Grid = {}
     """Values that replace those on a CPU."""
+    cases: list[Case] = []
+    """Values that go together. Each of these is crossed with `params`."""
     optional_params: list[str] = []
     """Parameters that the default cases leave at their defaults."""
     ranges: dict[str, tuple[int, int]] = {}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
-from kernelyard.schema import Grid, SuiteInfo, Value
+from kernelyard.schema import Case, Grid, SuiteInfo, Value
 
 if TYPE_CHECKING:
     import torch
@@ -68,7 +68,8 @@ class Suite:
     """Cases, their inputs, a reference, and implementations to check and time against it.
 
     `params` gives each parameter's values, and every combination is a case. `cpu_params` replaces some on a
-    CPU. `writes` names, or numbers, the arguments that are written in place: they are checked like results.
+    CPU. `cases` lists values that go together, such as a model's shapes, and each is crossed with `params`.
+    `writes` names, or numbers, the arguments that are written in place: they are checked like results.
     `scratch` lists those that may be left holding anything. `tolerance` replaces the relative error that an
     output's dtype allows. `allow_overread` lets kernels read past a tensor's ends, if the values go unused.
     """
@@ -79,6 +80,7 @@ class Suite:
         params: Mapping[str, Iterable[Value]] | None = None,
         *,
         cpu_params: Mapping[str, Iterable[Value]] | None = None,
+        cases: Iterable[Mapping[str, Value]] | None = None,
         writes: Positions = (),
         scratch: Positions = (),
         tolerance: Tolerance | None = None,
@@ -89,6 +91,9 @@ class Suite:
         self.cpu_params = _grid(cpu_params or {})
         if unknown := self.cpu_params.keys() - self.params.keys():
             raise ValueError(f"`cpu_params` names {min(unknown)!r}, which is not in `params`")
+        self.cases = [] if cases is None else _cases(cases)
+        if twice := [name for name in self._case_names if name in self.params]:
+            raise ValueError(f"{twice[0]!r} is in both `params` and `cases`")
         self.writes = _listed(writes)
         self.scratch = _listed(scratch)
         self.allow_overread = allow_overread
@@ -174,14 +179,23 @@ class Suite:
             name=self.name,
             params=self.params,
             cpu_params=self.cpu_params,
+            cases=self.cases,
             optional_params=[
                 argument.name
                 for argument in arguments
-                if argument.default is not argument.empty and argument.name not in (*self.params, "device")
+                if argument.default is not argument.empty and argument.name not in (*self._names, "device")
             ],
             impls=list(self.impls),
             default_impls=[impl.name for impl in self.impls.values() if impl.default],
         )
+
+    @property
+    def _case_names(self) -> list[str]:
+        return list(dict.fromkeys(name for case in self.cases for name in case))
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self._case_names, *self.params]
 
     def _require_judge(self, impl: Impl) -> None:
         reference, check = impl.reference or self.default_reference, impl.check or self.default_check
@@ -191,9 +205,9 @@ class Suite:
             raise ValueError(f"the suite has no @suite.reference function to check {impl.name!r} against")
         if reference:
             self.written_positions(reference)
-        if check and (hidden := self.params.keys() & CHECK_VALUES):
+        if check and (hidden := set(self._names).intersection(CHECK_VALUES)):
             raise ValueError(f"a check could not tell the parameter {min(hidden)!r} from its own: rename it")
-        offered = (*CHECK_VALUES, *self.params, "device")
+        offered = (*CHECK_VALUES, *self._names, "device")
         for name, argument in inspect.signature(check).parameters.items() if check else ():
             if name not in offered and argument.default is argument.empty and str(argument)[0] != "*":
                 raise ValueError(f"the check takes {name!r}; it may take {', '.join(offered)}")
@@ -251,6 +265,17 @@ def _grid(params: Mapping[str, Iterable[Value]]) -> Grid:
         if not values or not all(isinstance(value, Value) for value in values):
             raise ValueError(f"parameter {name!r} needs one or more numbers, strings or booleans: {values!r}")
     return grid
+
+
+def _cases(cases: Iterable[Mapping[str, Value]]) -> list[Case]:
+    listed = list(cases)
+    if not listed:
+        raise ValueError("`cases` is empty")
+    for case in listed:
+        if not isinstance(case, Mapping) or not all(isinstance(value, Value) for value in case.values()):
+            raise ValueError(f"a case is a dict of numbers, strings and booleans, not {case!r}")
+        _grid({name: [value] for name, value in case.items()})
+    return [dict(case) for case in listed]
 
 
 def _checked(tolerance: Tolerance | None) -> Tolerance | None:

@@ -36,8 +36,9 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
         check_source(source, settings)
         for name in source.env.keys() & VISIBILITY_VARIABLES:
             raise Refused(f"env cannot set {name}: the lease does that; choose a GPU with `device`")
-    if (request.baseline or request.time_wrong) and kind != "bench":
-        raise Refused("a baseline, like time_wrong, is about times, so it goes with bench, not test")
+    for field in ("baseline", "time_wrong", "sustain_s"):
+        if getattr(request, field) and kind != "bench":
+            raise Refused(f"{field} is about times, so it goes with bench, not test")
     if request.baseline and not request.source:
         raise Refused("a baseline needs a source to compare with")
     for field, other in itertools.pairwise(_task_fields(request)):
@@ -47,6 +48,6 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
             raise Refused(f"{field} goes with test, not bench")
         if not request.source:
             raise Refused(f"{field} needs a source to run in")
-        if request.suite != Request().suite or request.params or request.impls:
-            raise Refused(f"{field} runs in place of a suite, so leave out suite, params and impls")
+        if request.suite != Request().suite or request.params or request.cases or request.impls:
+            raise Refused(f"{field} runs in place of a suite, so leave out suite, params, cases and impls")
     task_for(kind, request).validate(device)
