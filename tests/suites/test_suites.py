@@ -37,9 +37,9 @@ class ModelNew(torch.nn.Module):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_catalog_agrees_with_the_suite(name):
-    only_in_catalog = {"description", "ranges", "choices"}
-    assert load_suite(name).info().model_dump(exclude=only_in_catalog) == BUILT_IN[name].model_dump(
-        exclude=only_in_catalog
+    one_sided = {"description", "ranges", "choices", "defaults", "required_params"}
+    assert load_suite(name).info().model_dump(exclude=one_sided) == BUILT_IN[name].model_dump(
+        exclude=one_sided
     )
 
 

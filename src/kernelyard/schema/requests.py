@@ -1,6 +1,7 @@
 """What a job is asked to do, and what a suite offers to choose from."""
 
 import math
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -33,6 +34,7 @@ Word = Annotated[str, StringConstraints(max_length=65_536, pattern=r"^[^\x00]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Variable = Annotated[str, StringConstraints(max_length=256, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+ListedCase = Annotated[dict[Name, Value], Field(max_length=32)]
 
 MODES: tuple[Mode, ...] = ("cold", "hot", "call")
 
@@ -58,6 +60,17 @@ Growing = Annotated[_Choice, WrapValidator(_unless_newer)]
 def leaves_its_folder(path: str) -> bool:
     """On any system, so a backslash separates too."""
     return bool(PureWindowsPath(path).anchor) or ".." in PureWindowsPath(path).parts
+
+
+def _limit_count(count: int) -> None:
+    if count > MAX_CASES:
+        raise ValueError(f"{count} cases is over the limit of {MAX_CASES}")
+
+
+def _limit_lengths(pairs: Iterable[tuple[str, Value]]) -> None:
+    for name, value in pairs:
+        if len(str(value)) > 256:
+            raise ValueError(f"a value of {name} is over the limit of 256 characters")
 
 
 class Model(BaseModel):
@@ -103,8 +116,8 @@ class Request(Input):
     suite: Name = "rmsnorm"
     """A built-in suite, or a .py path inside the source."""
     params: dict[Name, Annotated[list[Value], Field(min_length=1)]] = Field(default={}, max_length=32)
-    """Values that replace the suite's own. Every combination is a case."""
-    cases: Annotated[list[dict[Name, Value]], Field(min_length=1, max_length=MAX_CASES)] | None = None
+    """Values that replace the suite's own, or that select from a list of cases which has the name."""
+    cases: Annotated[list[ListedCase], Field(min_length=1, max_length=MAX_CASES)] | None = None
     """Replaces the suite's list of cases. Each is crossed with the other parameters."""
     impls: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
     """The implementations to run. The suite's default ones if absent."""
@@ -158,12 +171,18 @@ class Request(Input):
     @field_validator("params")
     @classmethod
     def _within_limits(cls, params: Grid) -> Grid:
-        if (count := math.prod(map(len, params.values()))) > MAX_CASES:
-            raise ValueError(f"{count} cases is over the limit of {MAX_CASES}")
-        for name, values in params.items():
-            if any(len(str(value)) > 256 for value in values):
-                raise ValueError(f"a value of {name} is over the limit of 256 characters")
+        _limit_count(math.prod(map(len, params.values())))
+        _limit_lengths((name, value) for name, values in params.items() for value in values)
         return params
+
+    @field_validator("cases")
+    @classmethod
+    def _crossed_within_limits(cls, cases: list[Case] | None, info: ValidationInfo) -> list[Case] | None:
+        params: Grid = info.data.get("params", {})
+        _limit_lengths(pair for case in cases or () for pair in case.items())
+        if cases and not any(params.keys() & case.keys() for case in cases):  # Else `params` selects.
+            _limit_count(len(cases) * math.prod(map(len, params.values())))
+        return cases
 
     @field_validator("collect")
     @classmethod
@@ -192,6 +211,10 @@ class SuiteInfo(Model):
     """Values that go together. Each of these is crossed with `params`."""
     optional_params: list[str] = []
     """Parameters that the default cases leave at their defaults."""
+    defaults: Case = {}
+    """What a parameter is where a case leaves it out, if that is a number, a string or a boolean."""
+    required_params: list[str] = []
+    """Parameters without which the suite cannot make its inputs."""
     ranges: dict[str, tuple[int, int]] = {}
     """The least and greatest value of each whole-number parameter, where the suite states them."""
     choices: Grid = {}

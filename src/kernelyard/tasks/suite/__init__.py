@@ -8,7 +8,8 @@ from kernelyard.run.task import Task
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import MODES, Device, Error, ErrorKind, Mode
-from kernelyard.tasks.suite.building import build_version, question_built_in_suite, validate_suite
+from kernelyard.suites.validation import validate_suite
+from kernelyard.tasks.suite.building import build_version, question_built_in_suite
 from kernelyard.tasks.suite.measurement import Measurement
 from kernelyard.tasks.suite.verdict import BaselineBroken, blamed, gate_bar, judge
 from kernelyard.timing.samples import repeatability

@@ -1,33 +1,15 @@
-"""What a suite needs before a GPU: a valid request, its file, and its kernels compiled."""
+"""What a suite needs before a GPU: its file, and its kernels compiled."""
 
 import itertools
 import shutil
-from pathlib import PurePosixPath
 
 from kernelyard.builder import default_target, find_extension
-from kernelyard.errors import JobStopped, Refused, blame
+from kernelyard.errors import JobStopped, blame
 from kernelyard.run.events import Emit, Learned, Noted, Warned
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
-from kernelyard.schema import Device, ErrorKind, Request, Source, leaves_its_folder
+from kernelyard.schema import ErrorKind, Request, Source
 from kernelyard.suites.catalog import BUILT_IN
-from kernelyard.suites.selection import select_cases, select_impls
-
-
-def validate_suite(request: Request, device: Device) -> None:
-    suite, source, path = request.suite, request.source, PurePosixPath(request.suite)
-    if info := BUILT_IN.get(suite):
-        select_cases(info, request, cpu=device.vendor == "cpu")
-        select_impls(info, request)
-    elif path.suffix != ".py":
-        valid = f"{', '.join(BUILT_IN)}, or a .py path inside the source"
-        raise Refused(f"there is no suite {suite!r}; valid: {valid}")
-    elif leaves_its_folder(suite):
-        raise Refused(f"the suite {suite!r} must be a relative path inside the source")
-    elif not source:
-        raise Refused(f"the suite {suite!r} needs a source that holds it")
-    elif (files := source.files) and not source.build and path not in map(PurePosixPath, files):
-        raise Refused(f"the source has no {suite!r}; it has: {', '.join(list(files)[:20])}")
 
 
 def build_version(builder: Builder, name: str, source: Source | None, request: Request) -> CodeVersion:
