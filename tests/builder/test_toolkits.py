@@ -1,7 +1,6 @@
 import pytest
 
 from kernelyard.builder import BuildError, doctor_report
-from kernelyard.builder.compiler import first_error
 from kernelyard.builder.toolkits import find_toolkit
 
 
@@ -71,17 +70,3 @@ def test_the_doctor_reports_toolkits_without_guessing_at_builds(monkeypatch, tmp
     assert rocm.detail.startswith("no rocm compiler")
     assert (sycl.home, sycl.detail) == (tmp_path, "PyTorch versions only")
     assert report.builds == []
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'k.cu(3): error: identifier "x" is undefined',
-        "k.cu:1:10: fatal error: a.h: No such file or directory",
-        "nvcc fatal   : Unsupported gpu architecture 'compute_35'",
-        "ptxas error   : Entry function uses too much shared data",
-        "k.o: undefined reference to `f'",
-    ],
-)
-def test_the_first_error_is_picked_out(line):
-    assert first_error(f"error.cu(1): warning: `error` is unused\n{line}\nk.cu(9): error: later\n") == line

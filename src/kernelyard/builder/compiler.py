@@ -1,7 +1,6 @@
 """Turns sources into a shared library, with either vendor's compiler."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from kernelyard.builder.diagnostics import first_error as first_error
 from kernelyard.builder.installed_torch import torch_dir
 from kernelyard.builder.targets import Target
 from kernelyard.builder.toolkits import Toolkit
@@ -21,8 +21,6 @@ FLAGS = {
 }
 # Targets that cannot preload kernel arguments ignore the option.
 HIP_FLAGS = ("-x", "hip", "-mllvm", "-amdgpu-kernarg-preload-count=16")
-
-_ERROR = re.compile(r"\b(error|fatal)( #[\w-]+)?\s*:|undefined reference|cannot find -l", re.IGNORECASE)
 
 
 def compile_command(toolkit: Toolkit, target: Target, source: Path) -> list[str]:
@@ -80,12 +78,6 @@ def run_compiler(command: Sequence[str]) -> str:
     if done.returncode:
         raise BuildError(first_error(done.stdout) or f"{command[0]} ended with status {done.returncode}")
     return done.stdout
-
-
-def first_error(output: str) -> str:
-    """The first line that reports an error, else the last line."""
-    lines = output.strip().splitlines() or [""]
-    return next(filter(_ERROR.search, lines), lines[-1]).strip()
 
 
 def _cuda_flags(target: Target, source: Path) -> list[str]:
