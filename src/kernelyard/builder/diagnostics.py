@@ -2,8 +2,9 @@
 
 import re
 
-# Colours and cursor movements, and the links that GCC puts around a warning's option.
-_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|\(B)")
+# Colours and cursor movements, and the links that GCC puts around a warning's option. Ninja removes
+# the first byte of a link, and leaves the rest.
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\(B|\x1b?\]8;;[^\x07\x1b\n]*(\x07|\x1b\\)")
 _ERROR = r"(fatal |catastrophic |internal compiler )?error( #[\w-]+)?"
 # From the most telling to the least, since make, ninja, CMake and pip add errors of their own, before or
 # after the compiler's. No quote may come first: that would be a line of the source, or a command.
