@@ -12,8 +12,12 @@ x-service: &service
   restart: unless-stopped
   environment:
     - KERNELYARD_TOKEN
+    - KERNELYARD_IDLE_MEMORY_MIB
+    - KERNELYARD_IDLE_UTILIZATION
     - ROCR_VISIBLE_DEVICES
+    - HIP_VISIBLE_DEVICES
     - CUDA_VISIBLE_DEVICES
+    - HSA_OVERRIDE_GFX_VERSION
   ports:
     - ${KERNELYARD_BIND:-127.0.0.1}:${KERNELYARD_PORT:-8000}:8000
   volumes:

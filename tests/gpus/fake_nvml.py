@@ -1,6 +1,7 @@
 """NVIDIA cards that exist only behind pynvml's functions."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
@@ -56,6 +57,6 @@ def install(monkeypatch, cards):
     }
     for name, function in functions.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", function)
-    monkeypatch.setattr("kernelyard.gpus.amd.AmdSmi.devices", lambda self: [])
+    monkeypatch.setattr("kernelyard.gpus.kfd.DEVICE", Path("/no/such/kfd"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return cards

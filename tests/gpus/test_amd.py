@@ -1,38 +1,62 @@
+import os
+import shutil
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from kernelyard.errors import DeviceError
-from kernelyard.gpus import amd
+from kernelyard.errors import DeviceError, Refused
+from kernelyard.gpus import Inventory, Leases, amd, kfd, match, pinning
 from kernelyard.gpus.vendor import Clocks, Usage
-from tests.gpus.fake_amdsmi import Card, FakeAmdSmi, process
+from kernelyard.settings import Settings
+from tests.gpus import fake_nvml
+from tests.gpus.fake_amdsmi import FakeAmdSmi, install
+from tests.gpus.fake_kfd import RELEASES, Card, integrated, radeon
 
 A, B, C = "GPU-aa00000000000001", "GPU-ab00000000000002", "GPU-cc00000000000003"
+
+every_release = pytest.mark.parametrize("release", RELEASES)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return partial(install, tmp_path, monkeypatch)
 
 
 @pytest.fixture
 def cards():
     """amdsmi lists A, B, C; the runtime numbers them B, C, A."""
-    return [Card(A, 4, 128), Card(B, 2, 136), Card(C, 3, 144)]
+    places = {A: (10, 128), B: (2, 136), C: (3, 144)}
+    return [Card(int(uuid.removeprefix("GPU-"), 16), *place) for uuid, place in places.items()]
 
 
 @pytest.fixture
-def smi(cards, tmp_path, monkeypatch):
-    for prefix in ("ROCR", "HIP", "CUDA"):
-        monkeypatch.delenv(f"{prefix}_VISIBLE_DEVICES", raising=False)
-    for card in cards:
-        (tmp_path / f"renderD{card.drm_render}").touch()
-    monkeypatch.setattr(amd, "DRI", tmp_path)
-    monkeypatch.setitem(sys.modules, "amdsmi", FakeAmdSmi(cards))
-    return amd.AmdSmi()
+def smi(machine, cards):
+    return machine(cards, "6.4")
 
 
-def uuids(smi):
-    return [device.uuid for device in smi.devices()]
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(lease_dir=tmp_path / "leases")
 
 
-def test_describes_a_card(smi, tmp_path):
-    assert smi.devices()[1].model_dump() == {
+def uuids():
+    return [gpu.uuid for gpu in Inventory().gpus]
+
+
+def usages():
+    inventory = Inventory()
+    return [inventory.usage(gpu) for gpu in inventory.gpus]
+
+
+def hold(leases):
+    return leases.hold(match("auto", leases.inventory.devices), "a test", pytest.fail)
+
+
+def test_describes_a_card(smi):
+    assert Inventory().gpus[1].model_dump(exclude_defaults=True) == {
         "uuid": B,
         "name": "AMD Instinct MI355X",
         "vendor": "rocm",
@@ -41,19 +65,44 @@ def test_describes_a_card(smi, tmp_path):
         "driver": "6.14.14",
         "memory_mib": 294896,
         "cache_mib": 256,
-        "theoretical_gbps": None,
-        "render_node": str(tmp_path / "renderD136"),
-        "peaks": {},
+        "render_node": str(kfd.DRI / "renderD136"),
     }
 
 
 @pytest.mark.parametrize(
-    ("arch", "caches_kb", "cache_mib"),
-    [("gfx942", {2: 4096}, 256), ("gfx1100", {2: 6144, 3: 98304}, 96), ("gfx90a", {2: 8192}, None)],
+    ("version", "caches_kb", "arch", "cache_mib"),
+    [
+        (90402, {2: 4096}, "gfx942", 256),
+        (110000, {2: 6144, 3: 98304}, "gfx1100", 96),
+        (90010, {2: 8192}, "gfx90a", None),
+    ],
 )
-def test_last_level_cache(smi, cards, arch, caches_kb, cache_mib):
-    cards[0].arch, cards[0].caches_kb = arch, caches_kb
-    assert smi.devices()[0].cache_mib == cache_mib
+def test_architecture_and_last_level_cache(machine, version, caches_kb, arch, cache_mib):
+    machine([Card(1, 1, 128, gfx_target_version=version, caches_kb=caches_kb)])
+    assert [(gpu.arch, gpu.cache_mib) for gpu in Inventory().gpus] == [(arch, cache_mib)]
+
+
+def test_kernels_are_built_for_the_architecture_that_the_runtime_is_told(machine, monkeypatch):
+    machine([radeon(gfx_target_version=100301), integrated()])
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
+    assert [gpu.arch for gpu in Inventory().gpus] == ["gfx1030"]
+
+
+@every_release
+@pytest.mark.parametrize("serials", [(0xABC, 0xDEF, 2**64 - 1), (7, 7, 9)], ids=["boards", "partitions"])
+@pytest.mark.parametrize("withheld", [False, True])
+def test_pinning_shows_the_runtime_the_leased_card_alone(machine, cards, release, serials, withheld):
+    for card, serial in zip(cards, serials, strict=True):
+        card.serial = serial
+    cards.append(Card(5, 1, 152, withheld=withheld))
+    driver = machine(cards, release).driver
+    seen = [driver.seen_by_runtime(pinning(gpu)["ROCR_VISIBLE_DEVICES"]) for gpu in Inventory().gpus]
+    assert seen == [[card] for card in cards if not card.withheld]
+
+
+def test_a_gpu_without_a_uuid_of_its_own_goes_by_its_number(machine):
+    machine([radeon(0, 3, 128), radeon(0xABC, 1, 129), radeon(0, 2, 130)])
+    assert uuids() == ["2", "GPU-0000000000000abc", "1"]
 
 
 @pytest.mark.parametrize(
@@ -75,97 +124,195 @@ def test_last_level_cache(smi, cards, arch, caches_kb, cache_mib):
         ({"ROCR": "2", "HIP": "2"}, []),
     ],
 )
-def test_visibility_variables(smi, monkeypatch, variables, expected):
+def test_visibility_variables(smi, monkeypatch, caplog, variables, expected):
     for prefix, value in variables.items():
         monkeypatch.setenv(f"{prefix}_VISIBLE_DEVICES", value)
-    assert uuids(smi) == expected
+    assert uuids() == expected
+    on_purpose = {"", "-1"} & set(variables.values())
+    assert ("No GPU matches" in caplog.text) == (not expected and not on_purpose)
 
 
-def test_a_container_numbers_only_the_gpus_that_it_was_given(smi, tmp_path, monkeypatch):
-    (tmp_path / "renderD136").unlink()
+def test_a_container_numbers_only_the_gpus_that_it_was_given(smi, monkeypatch):
+    (kfd.DRI / "renderD136").unlink()
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0")
-    assert uuids(smi) == [C]
+    assert uuids() == [C]
 
 
-def test_says_why_when_no_gpu_can_be_opened(smi, tmp_path, caplog):
-    for node in tmp_path.iterdir():
-        node.unlink()
-    assert smi.devices() == []
-    assert "render group" in caplog.text
+@every_release
+def test_a_process_counts_only_where_it_has_a_queue_or_memory(machine, cards, release):
+    smi = machine(cards, release)
+    cards[0].activity = 97
+    smi.driver.start(40)  # It has only opened the GPUs.
+    smi.driver.start(41, cards[0], 1000)
+    smi.driver.start(42, cards[0], 0)
+    smi.driver.start(43, cards[1], 100, queue=False)
+    smi.driver.start(44, cards[2], 6, queue=False)
+    assert len(smi.amdsmi_get_gpu_process_list(cards[2])) == 5
+    assert usages() == [Usage(97, 1000, {41: 1000, 42: None}), Usage(0, 100, {43: 100}), Usage(0, 6, {})]
+
+
+@pytest.mark.parametrize("folder", ["41/context_1", "pid:41-id:1"])
+def test_a_processs_further_contexts_count(smi, cards, folder):
+    smi.driver.start(41, cards[0], 8, folder=folder)
+    assert usages()[0].processes == {41: 8}
+
+
+@every_release
+def test_a_process_that_has_ended_frees_the_gpu(machine, cards, settings, release):
+    smi, leases = machine(cards, release), Leases(settings)
+    smi.driver.start(4_000_000, cards[0], 1000)
+    assert smi.amdsmi_get_gpu_process_list(cards[0])
+    assert leases.statuses()[0].reason == "in use by process 4000000"
+    smi.driver.end(4_000_000)
+    assert bool(smi.amdsmi_get_gpu_process_list(cards[0])) == (release == "newest")
+    assert leases.statuses()[0].idle
+
+
+def test_a_process_that_kfd_has_yet_to_clean_up_is_no_neighbour(smi, cards, monkeypatch):
+    monkeypatch.setattr(kfd, "in_container", lambda: False)
+    with subprocess.Popen(["true"]) as ended:
+        smi.driver.start(ended.pid, cards[0], 1000)
+    smi.driver.start(os.getpid(), cards[0], 200)
+    assert usages()[0] == Usage(0, 1200, {os.getpid(): 200})
+
+
+def test_threads_take_turns_in_amdsmi(smi):
+    inventory, smi.delay_s = Inventory(), 0.002
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(inventory.usage, inventory.gpus * 2)) == [Usage(0, 0, {})] * 6
+    assert max(smi.calls_at_once) == 1
+
+
+@pytest.mark.parametrize("version", [110000, 120001])
+def test_a_radeon_that_reads_busy_under_a_resting_context(machine, settings, monkeypatch, version):
+    card = radeon(gfx_target_version=version)
+    smi = machine([card])
+    with hold(Leases(settings)) as outer:
+        smi.driver.start(os.getpid(), card, 200)
+        assert smi.amdsmi_get_gpu_activity(card)["gfx_activity"] == 100
+        monkeypatch.setenv(*outer.environment().popitem())
+        leases = Leases(settings)
+        with hold(leases) as inner:
+            assert leases.busy_reason(inner) is None
+            smi.driver.start(4_000_000, card, 200)
+            assert leases.busy_reason(inner) == "in use by process 4000000"
+
+
+@every_release
+def test_a_desktop_uses_its_card_and_not_the_integrated_gpu(machine, settings, release):
+    card = radeon(node=2, used_mb=900, display=True)
+    driver = machine([integrated(node=1), card], release).driver
+    leases = Leases(settings)
+    with hold(leases) as lease:
+        assert driver.seen_by_runtime(lease.device.uuid) == [card]
+    assert [gpu.arch for gpu in leases.inventory.gpus] == ["gfx1100"]
 
 
 @pytest.mark.parametrize(
-    ("reported", "expected"),
-    [
-        (["GPU-ABC", "GPU-0000000000000000", "GPU-N/A"], ["GPU-0000000000000abc", "0", "1"]),
-        ([A, A, C], ["2", "0", C]),
-    ],
+    ("fields", "setting"),
+    [({"used_mb": 900}, "IDLE_MEMORY_MIB"), ({"activity": 40, "display": True}, "IDLE_UTILIZATION")],
 )
-def test_a_gpu_without_a_uuid_of_its_own_goes_by_its_number(smi, cards, reported, expected):
-    for card, hip_uuid in zip(cards, reported, strict=True):
-        card.hip_uuid = hip_uuid
-    assert uuids(smi) == expected
+def test_a_card_that_is_busy_with_graphics_names_the_setting(machine, settings, fields, setting):
+    machine([radeon(**fields), integrated()])
+    assert f"KERNELYARD_{setting}" in Leases(settings).statuses()[0].reason
 
 
-def test_an_idle_card_uses_nothing(smi, cards):
-    cards[0].processes = [process(41, 44 << 10)]  # At work on another GPU.
-    assert smi.usage(smi.devices()[0]) == Usage(0, 0, {})
-
-
-def test_a_busy_card(smi, cards):
-    cards[0].activity, cards[0].used_mb = 97, 1283
-    cards[0].processes = [process(41, 1000 << 20), process(42, 0, cu_occupancy=4)]
-    assert smi.usage(smi.devices()[0]) == Usage(97, 1000, {41: 1000, 42: None})
+def test_an_integrated_gpu_is_used_when_it_is_the_only_one_in_sight(machine, monkeypatch):
+    machine([radeon(), integrated()])
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
+    assert [(gpu.uuid, gpu.arch) for gpu in Inventory().gpus] == [("1", "gfx1036")]
 
 
 def test_what_the_driver_does_not_give_is_none(smi, cards):
     cards[0].name = cards[0].activity = "N/A"
-    cards[0].unsupported = {"driver", "cache", "processes", "clocks", "metrics"}
-    device = smi.devices()[0]
+    cards[0].unsupported = {"driver", "cache", "clocks", "metrics"}
+    smi.driver.proc.rmdir()
+    inventory = Inventory()
+    device = inventory.gpus[0]
     assert (device.name, device.driver) == ("AMD gfx950", None)
-    assert smi.usage(device) == Usage(None, 0, None)
-    assert smi.clocks(device) == Clocks(None, None, ())
+    assert inventory.usage(device) == Usage(None, 0, None)
+    assert inventory.clocks(device) == Clocks(None, None, ())
 
 
 def test_a_card_that_does_not_answer_is_an_error(smi, cards):
-    device = smi.devices()[0]
+    vendor = amd.AmdSmi()
+    device = vendor.devices()[0]
     cards[0].unsupported = {"activity", "memory"}
     with pytest.raises(DeviceError, match=A):
-        smi.usage(device)
+        vendor.usage(device)
     with pytest.raises(DeviceError, match="GPU-gone"):
-        smi.clocks(device.model_copy(update={"uuid": "GPU-gone"}))
+        vendor.clocks(device.model_copy(update={"uuid": "GPU-gone"}))
 
 
 def test_throttling_is_a_counter_that_rose_just_now(smi, cards, monkeypatch):
-    device = smi.devices()[0]
-    assert smi.clocks(device) == Clocks(2400, 2000, ())
+    inventory = Inventory()
+    device = inventory.gpus[0]
+    assert inventory.clocks(device) == Clocks(2400, 2000, ())
     cards[0].metrics["ppt_residency_acc"] += 1
-    assert smi.clocks(device).throttled == ("power cap",)
-    assert smi.clocks(device).throttled == ()
+    assert inventory.clocks(device).throttled == ("power cap",)
+    assert inventory.clocks(device).throttled == ()
     cards[0].metrics["ppt_residency_acc"] += 1
     monkeypatch.setattr(amd, "THROTTLE_WINDOW_S", -1)
-    assert smi.clocks(device).throttled == ()
+    assert inventory.clocks(device).throttled == ()
 
 
-@pytest.mark.parametrize("module", [None, FakeAmdSmi([], driver_loaded=False)])
-def test_no_module_or_no_driver_means_no_gpus(monkeypatch, caplog, module):
-    monkeypatch.setitem(sys.modules, "amdsmi", module)
-    assert amd.AmdSmi().devices() == []
-    assert not caplog.text
+def without_its_library(smi, monkeypatch):
+    folder = kfd.DEVICE.parent
+    (folder / "amdsmi.py").write_text("print('Unable to find it')\nraise KeyError('libamd_smi.so')")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "amdsmi")
 
 
-def test_a_missing_library_prints_nothing(tmp_path, monkeypatch, capsys):
-    (tmp_path / "amdsmi.py").write_text(
-        "print('Unable to find libamd_smi.so')\nraise KeyError('libamd_smi.so')"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "amdsmi", raising=False)
-    assert amd.AmdSmi().devices() == []
-    assert capsys.readouterr() == ("", "")
+FAULTS = {
+    "ModuleNotFoundError": lambda smi, patch: patch.setitem(sys.modules, "amdsmi", None),
+    "libamd_smi.so": without_its_library,
+    "DRIVER_NOT_LOADED": lambda smi, patch: patch.setattr(smi, "starts", False),
+    "ROCm 6.4": lambda smi, patch: patch.delattr(FakeAmdSmi, "amdsmi_get_gpu_enumeration_info"),
+    "lists none": lambda smi, patch: patch.setattr(smi, "amdsmi_get_processor_handles", list),
+    "render node": lambda smi, patch: shutil.rmtree(kfd.DRI),
+    "cannot open .*renderD": lambda smi, patch: patch.setattr(kfd, "can_open", kfd.DEVICE.__eq__),
+}
 
 
-def test_an_old_amdsmi_is_named(monkeypatch, caplog):
-    monkeypatch.delattr(FakeAmdSmi, "amdsmi_get_gpu_enumeration_info")
-    monkeypatch.setitem(sys.modules, "amdsmi", FakeAmdSmi([]))
-    assert amd.AmdSmi().devices() == []
-    assert "ROCm 6.4" in caplog.text
+@pytest.mark.parametrize("words", FAULTS)
+def test_gpus_that_cannot_be_used_do_not_make_a_cpu_node(smi, settings, monkeypatch, capsys, words):
+    FAULTS[words](smi, monkeypatch)
+    with pytest.raises(Refused, match=f"{words}.*ROCR_VISIBLE_DEVICES"):
+        Leases(settings)
+    assert capsys.readouterr().out == ""
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "")
+    assert uuids() == []
+
+
+def test_a_card_that_amdsmi_misses_leaves_the_others_usable(smi, cards, caplog):
+    cards[1].unsupported = {"place"}
+    assert uuids() == [A, C]
+    assert "renderD136" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("card", "nvidia", "warned"),
+    [(integrated(), False, True), (integrated(), True, False), (radeon(), True, True)],
+    ids=["a laptop", "NVIDIA in a Ryzen machine", "both vendors' cards"],
+)
+def test_a_machine_that_may_not_want_rocm_works_without_it(
+    machine, monkeypatch, caplog, card, nvidia, warned
+):
+    machine([card]).starts = False
+    if nvidia:
+        device_file = kfd.DEVICE
+        fake_nvml.install(monkeypatch, [fake_nvml.Card("GPU-aaaa")])
+        monkeypatch.setattr(kfd, "DEVICE", device_file)
+    assert uuids() == ["GPU-aaaa"] * nvidia
+    assert ("amdsmi does not start" in caplog.text) == warned
+
+
+def test_a_container_that_was_given_no_gpu_is_a_cpu_node(smi, caplog):
+    kfd.DEVICE.unlink()
+    assert (uuids(), caplog.text) == ([], "")
+
+
+def test_a_driver_that_supports_none_of_the_gpus_is_named(machine, caplog):
+    machine([])
+    assert uuids() == []
+    assert "lists no GPU" in caplog.text

@@ -71,6 +71,52 @@ def test_a_broken_driver_is_not_taken_for_a_machine_without_gpus(cards, monkeypa
         Leases(settings)
 
 
+def test_a_mig_instance_is_not_taken_for_a_machine_without_gpus(cards, monkeypatch, settings):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-5c1e7d6a-0000")
+    with pytest.raises(Refused, match=r"MIG-5c1e7d6a-0000 .* whole GPUs"):
+        Leases(settings)
+
+
+@pytest.fixture
+def hang(cards, monkeypatch):
+    """Makes a function of NVML block, for the first card if it takes one, until the event is set."""
+    monkeypatch.setattr("kernelyard.gpus.inventory.LISTING_LIMIT_S", 0.3)
+    monkeypatch.setattr("kernelyard.gpus.inventory.QUERY_LIMIT_S", 0.3)
+    recovered, stuck = threading.Event(), []
+
+    def hang(name):
+        function = getattr(pynvml, name)
+
+        def hanging(*card):
+            if cards[1] not in card:
+                stuck.append(name)
+                recovered.wait()
+            return function(*card)
+
+        monkeypatch.setattr(pynvml, name, hanging)
+        return recovered, stuck
+
+    yield hang
+    recovered.set()
+
+
+def test_a_gpu_whose_driver_hangs_is_set_aside_until_it_answers(hang, settings):
+    leases = Leases(settings)
+    recovered, stuck = hang("nvmlDeviceGetUtilizationRates")
+    assert "has not answered within 0.3 s" in leases.statuses()[0].reason
+    with hold(leases, "auto") as lease:
+        assert lease.device.uuid == "GPU-bbbb"
+    assert len(stuck) == 1
+    recovered.set()
+    until(lambda: leases.statuses()[0].idle)
+
+
+def test_a_driver_that_hangs_at_start_up_is_named(hang, settings):
+    hang("nvmlInit")
+    with pytest.raises(Refused, match="NVIDIA's driver has not answered"):
+        Leases(settings)
+
+
 @pytest.mark.parametrize(
     ("signs", "reason"),
     [

@@ -75,7 +75,7 @@ def rig(fake_node, monkeypatch):
 
     monkeypatch.setattr(Worker, "ask", lambda worker, op, **args: rig.ask(real_ask, worker, op, **args))
     monkeypatch.setattr(Worker, "__exit__", leave)
-    monkeypatch.setattr("kernelyard.gpus.watch._in_container", lambda: False)
+    monkeypatch.setattr("kernelyard.gpus.watch.in_container", lambda: False)
     return rig
 
 
@@ -149,7 +149,7 @@ def test_timings_beside_a_persistent_neighbour_are_never_reported(rig):
 
 
 def test_a_neighbour_outside_our_container_shows_by_its_memory(rig, monkeypatch):
-    monkeypatch.setattr("kernelyard.gpus.watch._in_container", lambda: True)
+    monkeypatch.setattr("kernelyard.gpus.watch.in_container", lambda: True)
     rig.on_sample = once(lambda: setattr(rig.card, "unlisted_mib", 600))
     job = rig.run()
     assert "not listed took 600 MiB" in job.rows[0].warnings[0]

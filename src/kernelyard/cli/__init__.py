@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from kernelyard.cli import command, history, machine, service, submit
 from kernelyard.cli.common import Exit, say
 from kernelyard.client import Unavailable
-from kernelyard.errors import Refused, problems
+from kernelyard.errors import DeviceError, Refused, problems
 
 NODE_MODULES = {
     "alembic",
@@ -69,7 +69,7 @@ app.command()(service.certificate)
 def main() -> None:
     try:
         app(prog_name="kernelyard")
-    except Refused as refusal:
+    except (Refused, DeviceError) as refusal:
         _fail(Exit.REFUSED, str(refusal))
     except ValidationError as invalid:
         _fail(Exit.REFUSED, problems(invalid))

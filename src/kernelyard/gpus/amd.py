@@ -1,22 +1,25 @@
-"""AMD GPUs, through the amdsmi of ROCm 6.4 or later."""
+"""AMD GPUs. The kernel says which there are and who is on them; amdsmi, of ROCm 6.4 or later, the rest."""
 
 import contextlib
 import io
 import logging
 import os
+import re
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from kernelyard.errors import DeviceError
+from kernelyard.gpus import kfd
+from kernelyard.gpus.kfd import GpuNode
 from kernelyard.gpus.vendor import Clocks, Usage
 from kernelyard.schema import Device
 
 log = logging.getLogger(__name__)
 
-DRI = Path("/dev/dri")
 # Some drivers leave the Infinity Cache out of their list of caches.
 INFINITY_CACHE_MIB = {"gfx942": 256, "gfx950": 256}
 # amdsmi counts the driver's own memory as used: this much on an idle MI300X or MI355X.
@@ -30,78 +33,112 @@ THROTTLE_COUNTERS = {
     "hbm_thm_residency_acc": "memory temperature",
 }
 THROTTLE_WINDOW_S = 5
+# The firmware of RDNA 3 and 4 may report 100% for as long as a process has a queue, even an empty one.
+BUSY_AT_REST = ("gfx11", "gfx12")
+WITHOUT_AMD = "To run without AMD GPUs, set ROCR_VISIBLE_DEVICES to an empty string."
+
+# amdsmi keeps tables that it does not lock.
+_one_at_a_time = threading.Lock()
 
 
 class AmdSmi:
-    def __init__(self) -> None:
-        self._smi = _load()
-        self._handles: dict[str, Any] = {}
+    def __init__(self, *, beside_a_card: bool = False) -> None:
+        """`beside_a_card`: the machine has another vendor's GPU."""
+        self._beside_a_card = beside_a_card
+        self._smi: Any = None
+        self._found: dict[str, tuple[GpuNode, Any]] = {}
         self._counters: dict[str, tuple[float, dict[str, Any]]] = {}
 
     def devices(self) -> list[Device]:
-        if self._smi is None:
+        if not kfd.DEVICE.exists():
             return []
-        found = self._in_runtime_order()
-        uuids = _runtime_names([place["hip_uuid"] for _, _, place in found])
-        visible = _visible(uuids)
-        devices = []
-        for uuid, (index, handle, place) in zip(uuids, found, strict=True):
-            if uuid in visible:
-                self._handles[uuid] = handle
-                devices.append(self._describe(handle, uuid, index, _render_node(place)))
-        return sorted(devices, key=lambda device: device.index)
+        every = kfd.gpu_nodes()
+        if not every and not self._beside_a_card:
+            log.warning("%s is here, but AMD's driver lists no GPU.", kfd.DEVICE)
+        try:
+            return self._describe_all(self._chosen(every))
+        except DeviceError as fault:
+            message = f"the AMD GPUs cannot be used: {fault}. {WITHOUT_AMD}"
+            # Neither another vendor's node nor a laptop is to be stopped by a GPU that it may not want.
+            if self._beside_a_card or all(node and node.integrated for node in every):
+                log.warning("Going on, though %s", message)
+                return []
+            raise DeviceError(message) from fault
 
     def usage(self, device: Device) -> Usage:
-        handle = self._handle(device)
+        node, handle = self._find(device)
         activity = self._ask(self._smi.amdsmi_get_gpu_activity, handle)
         memory = self._ask(self._smi.amdsmi_get_gpu_vram_usage, handle)
-        processes = self._ask(self._smi.amdsmi_get_gpu_process_list, handle)
         if activity is None and memory is None:
             raise DeviceError(f"amdsmi gives neither the activity nor the memory of {device.uuid}")
-        used = _number(memory, "vram_used")
-        return Usage(
-            utilization=_number(activity, "gfx_activity"),
-            memory_mib=None if used is None else max(0, used - RESERVED_MIB.get(device.arch, 0)),
-            processes=None if processes is None else _at_work(processes),
-        )
+        processes, used = kfd.processes(node), _number(memory, "vram_used")
+        if processes is not None and node.drives_a_display():
+            used = sum(mib or 0 for mib in processes.values())  # The rest is the desktop's.
+        elif used is not None:
+            used = max(0, used - RESERVED_MIB.get(node.arch, 0))
+        misleading = processes and node.arch.startswith(BUSY_AT_REST)
+        return Usage(None if misleading else _number(activity, "gfx_activity"), used, processes)
 
     def clocks(self, device: Device) -> Clocks:
-        handle = self._handle(device)
+        _, handle = self._find(device)
         core, memory = (
             _number(self._ask(self._smi.amdsmi_get_clock_info, handle, kind), "clk")
             for kind in (self._smi.AmdSmiClkType.GFX, self._smi.AmdSmiClkType.MEM)
         )
         return Clocks(core, memory, self._throttled(device.uuid, handle))
 
-    def _in_runtime_order(self) -> list[tuple[int, Any, dict[str, Any]]]:
-        """The runtime numbers the GPUs that it can open by their KFD node; amdsmi lists all, by bus."""
-        handles = self._ask(self._smi.amdsmi_get_processor_handles) or []
-        found = []
-        for index, handle in enumerate(handles):
-            place = self._ask(self._smi.amdsmi_get_gpu_enumeration_info, handle)
-            if _number(place, "hsa_id") is not None and os.access(_render_node(place), os.R_OK | os.W_OK):
-                found.append((index, handle, place))
-        if handles and not found:
-            log.warning("No AMD GPU under %s can be opened. Is this user in the render group?", DRI)
-        return sorted(found, key=lambda entry: entry[2]["hsa_id"])
+    def _chosen(self, every: list[GpuNode | None]) -> dict[str, GpuNode]:
+        """The GPUs that jobs may use, by the names that pin them. An integrated one is a last resort."""
+        given = [node for node in every if node and node.render_node.exists()]
+        if every and not given and _visible(["0"]):
+            raise DeviceError(
+                f"none has a render node in {kfd.DRI}; give a container that, with {kfd.DEVICE}"
+            )
+        named = dict(zip(_runtime_names(given), given, strict=True))
+        visible = {name: named[name] for name in _visible(list(named))}
+        cards = {name: node for name, node in visible.items() if not node.integrated}
+        return cards if cards or self._beside_a_card else visible
 
-    def _describe(self, handle: Any, uuid: str, index: int, render_node: str) -> Device:
-        asic = self._ask(self._smi.amdsmi_get_gpu_asic_info, handle) or {}
-        arch = asic.get("target_graphics_version", "unknown")
+    def _describe_all(self, nodes: dict[str, GpuNode]) -> list[Device]:
+        if not nodes:
+            return []
+        for file in (kfd.DEVICE, *(node.render_node for node in nodes.values())):
+            if not kfd.can_open(file):
+                group = f"the group that owns it (number {file.stat().st_gid}, usually `render`)"
+                raise DeviceError(f"this user cannot open {file}; join {group}, and log in again")
+        self._smi = self._smi or _load()
+        listed = {}
+        for index, handle in enumerate(self._ask(self._smi.amdsmi_get_processor_handles) or []):
+            place = self._ask(self._smi.amdsmi_get_gpu_enumeration_info, handle)
+            listed[_number(place, "hsa_id")] = index, handle
+        devices = []
+        for uuid, node in nodes.items():
+            if node.number in listed:
+                index, handle = listed[node.number]
+                self._found[uuid] = node, handle
+                devices.append(self._describe(node, handle, uuid, index))
+            else:
+                log.warning("The %s at %s is left out: amdsmi does not list it.", node.arch, node.render_node)
+        if not devices:
+            raise DeviceError("amdsmi lists none of them; install the ROCm release that goes with the driver")
+        return sorted(devices, key=lambda device: device.index)
+
+    def _describe(self, node: GpuNode, handle: Any, uuid: str, index: int) -> Device:
+        asic = self._ask(self._smi.amdsmi_get_gpu_asic_info, handle)
         driver = self._ask(self._smi.amdsmi_get_gpu_driver_info, handle)
         caches = (self._ask(self._smi.amdsmi_get_gpu_cache_info, handle) or {}).get("cache", [])
         beyond_l2_mib = [cache["cache_size"] // 1024 for cache in caches if cache["cache_level"] > 2]
         # No theoretical_gbps: amdsmi's bandwidth is that of the present memory clock, so it is no ceiling.
         return Device(
             uuid=uuid,
-            name=_text(asic, "market_name") or f"AMD {arch}",
+            name=_text(asic, "market_name") or f"AMD {node.arch}",
             vendor="rocm",
-            arch=arch,
+            arch=_overridden_arch() or node.arch,
             index=index,
             driver=_text(driver, "driver_version"),
             memory_mib=_number(self._ask(self._smi.amdsmi_get_gpu_vram_usage, handle), "vram_total"),
-            cache_mib=max([INFINITY_CACHE_MIB.get(arch, 0), *beyond_l2_mib]) or None,
-            render_node=render_node,
+            cache_mib=max([INFINITY_CACHE_MIB.get(node.arch, 0), *beyond_l2_mib]) or None,
+            render_node=str(node.render_node),
         )
 
     def _throttled(self, uuid: str, handle: Any) -> tuple[str, ...]:
@@ -117,15 +154,16 @@ class AmdSmi:
             if (before := _number(earlier, counter)) is not None and (_number(metrics, counter) or 0) > before
         )
 
-    def _handle(self, device: Device) -> Any:
-        if device.uuid not in self._handles and device.uuid not in [gpu.uuid for gpu in self.devices()]:
+    def _find(self, device: Device) -> tuple[GpuNode, Any]:
+        if device.uuid not in self._found and device.uuid not in [gpu.uuid for gpu in self.devices()]:
             raise DeviceError(f"amdsmi does not list {device.uuid}")
-        return self._handles[device.uuid]
+        return self._found[device.uuid]
 
     def _ask(self, query: Callable[..., Any], *arguments: Any) -> Any:
         """None where the card, a virtual machine or a permission rules the query out."""
         try:
-            return query(*arguments)
+            with _one_at_a_time:
+                return query(*arguments)
         except self._smi.AmdSmiException:
             return None
 
@@ -138,14 +176,16 @@ def _load() -> Any:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # It prints when its library is missing.
             import amdsmi
-        amdsmi.amdsmi_init()
-    except Exception:  # KeyError without the library, AttributeError with another version's, and its own.
-        return None
+        with _one_at_a_time:
+            amdsmi.amdsmi_init()
+    except Exception as error:  # KeyError without the library, AttributeError with another version's.
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        advice = f"install ROCm's amd-smi-lib, which fills {shipped}, and remove any other release's amdsmi"
+        raise DeviceError(f"amdsmi does not start ({cause}); {advice}") from error
     finally:
         sys.path.remove(shipped)
     if not hasattr(amdsmi, "amdsmi_get_gpu_enumeration_info"):
-        log.warning("AMD GPUs are left out: they need the amdsmi of ROCm 6.4 or later.")
-        return None
+        raise DeviceError("amdsmi is too old; install that of ROCm 6.4 or later")
     return amdsmi
 
 
@@ -159,28 +199,18 @@ def _text(answer: dict[str, Any] | None, key: str) -> str | None:
     return value if value and value != "N/A" else None
 
 
-def _render_node(place: dict[str, Any]) -> str:
-    return str(DRI / f"renderD{place['drm_render']}")
+def _overridden_arch() -> str | None:
+    """The runtime then loads code for this architecture alone, which is how unsupported cards are run."""
+    version = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get("HSA_OVERRIDE_GFX_VERSION", "").strip())
+    return kfd.arch_name(*map(int, version.groups())) if version else None
 
 
-def _at_work(processes: list[dict[str, Any]]) -> dict[int, int | None]:
-    """A process is listed on every GPU that its runtime opened, also those where it holds nothing."""
-    working: dict[int, int | None] = {}
-    for process in processes:
-        mib = max(_number(process, "mem") or 0, _number(process["memory_usage"], "vram_mem") or 0) >> 20
-        if mib or _number(process, "cu_occupancy"):
-            working[process["pid"]] = mib or None
-    return working
+def _runtime_names(nodes: list[GpuNode]) -> list[str]:
+    """What selects each GPU in ROCR_VISIBLE_DEVICES: its UUID, or its number if it has none of its own.
 
-
-def _runtime_names(hip_uuids: list[str]) -> list[str]:
-    """What selects each GPU in ROCR_VISIBLE_DEVICES: its UUID, or its number if it has none of its own."""
-    serials = []
-    for hip_uuid in hip_uuids:
-        try:
-            serials.append(int(hip_uuid.removeprefix("GPU-"), 16))
-        except ValueError:
-            serials.append(0)
+    The runtime makes the UUID from KFD's unique_id. amdsmi's hip_uuid is not always the same.
+    """
+    serials = [node.unique_id for node in nodes]
     return [
         f"GPU-{serial:016x}" if serial and serials.count(serial) == 1 else str(number)
         for number, serial in enumerate(serials)

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from kernelyard.gpus.vendor import Usage
 from kernelyard.settings import Settings
+
+HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def busy_reason(
@@ -16,9 +19,11 @@ def busy_reason(
     if foreign := [pid for pid in usage.processes or () if pid not in own]:
         return f"in use by {describe_processes(foreign)}"
     if usage.unlisted_mib > settings.idle_memory_mib:
-        return f"{usage.unlisted_mib} MiB in use, over the idle limit of {settings.idle_memory_mib} MiB"
+        limit = f"{settings.idle_memory_mib} MiB (KERNELYARD_IDLE_MEMORY_MIB)"
+        return f"{usage.unlisted_mib} MiB in use, over the idle limit of {limit}"
     if (usage.utilization or 0) > settings.idle_utilization and not just_released:
-        return f"utilisation is {usage.utilization}%, over the idle limit of {settings.idle_utilization}%"
+        limit = f"{settings.idle_utilization}% (KERNELYARD_IDLE_UTILIZATION)"
+        return f"utilisation is {usage.utilization}%, over the idle limit of {limit}"
     return None
 
 
@@ -35,3 +40,7 @@ def descends_from(pid: int, roots: Collection[int]) -> bool:
     with suppress(psutil.Error):
         return pid in roots or any(parent.pid in roots for parent in psutil.Process(pid).parents())
     return False
+
+
+def in_container() -> bool:
+    return str(Path("/proc/self/ns/pid").readlink()) != HOST_PID_NAMESPACE

@@ -16,6 +16,11 @@ THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "
 
 class Nvml:
     def devices(self) -> list[Device]:
+        if (setting := os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()).startswith("MIG-"):
+            raise DeviceError(
+                f"CUDA_VISIBLE_DEVICES={setting} names a MIG instance, and Kernelyard leases only whole "
+                "GPUs: name one that is not in MIG mode, or set it to an empty string to run on the CPU"
+            )
         try:
             pynvml.nvmlInit()
             return _visible([_describe(index) for index in range(pynvml.nvmlDeviceGetCount())])

@@ -34,7 +34,10 @@ class Clocks:
 
 class Vendor(Protocol):
     def devices(self) -> list[Device]:
-        """The GPUs that the operator's visibility variables allow. Empty without a driver."""
+        """The GPUs that the operator's visibility variables allow. Empty without a driver.
+
+        Raises DeviceError if there are GPUs, but they cannot be used.
+        """
 
     def usage(self, device: Device) -> Usage:
         """Raises DeviceError."""

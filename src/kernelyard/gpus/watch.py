@@ -5,11 +5,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Self
 
 from kernelyard.errors import DeviceError
-from kernelyard.gpus.idleness import descends_from, describe_processes
+from kernelyard.gpus.idleness import descends_from, describe_processes, in_container
 from kernelyard.gpus.inventory import Inventory
 from kernelyard.gpus.lease import Lease
 from kernelyard.gpus.vendor import Clocks, Usage
@@ -17,7 +16,6 @@ from kernelyard.settings import Settings
 
 # A neighbour is listed for far longer than this, from before its context is ready.
 POLL_S = 0.02
-HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 BLIND = "The driver does not list this job's processes, so a neighbour on the GPU would have gone unseen."
 UNLISTED = "The driver listed no process of this job. If it used the GPU, a neighbour would have gone unseen."
@@ -67,7 +65,7 @@ class Watch:
                 # The driver gives the host's process ids, and we are in a container.
                 self._own |= arrived
                 self._strangers -= arrived
-            elif _in_container():
+            elif in_container():
                 self.blind_spot = CONFINED
                 self._unlisted_at_start_mib = usage.unlisted_mib
 
@@ -75,19 +73,19 @@ class Watch:
         """Takes every process under this one for the job's own."""
         with self._lock:
             self._roots.add(root_pid)
-        if _in_container():
+        if in_container():
             self._unlisted_at_start_mib = self._look().unlisted_mib
 
     def followed_blind_spot(self) -> str | None:
         """What the watch could not see of processes that it followed, once they have ended."""
         if self._own == self._covered:
             return None if self._strangers else UNLISTED
-        return CONFINED if _in_container() else None
+        return CONFINED if in_container() else None
 
     @property
     def tells_own_apart(self) -> bool:
         """Not if the driver may be giving the host's process ids, which a container cannot trace."""
-        return bool(self._own) or not _in_container()
+        return bool(self._own) or not in_container()
 
     def disturbance(self) -> str | None:
         """The neighbour seen since `clear`, if any. Ask while the workers rest. Raises DeviceError."""
@@ -137,7 +135,3 @@ class Watch:
                 with self._lock:
                     self._clocks.append(clocks)
                     self._throttled.update(clocks.throttled)
-
-
-def _in_container() -> bool:
-    return str(Path("/proc/self/ns/pid").readlink()) != HOST_PID_NAMESPACE
