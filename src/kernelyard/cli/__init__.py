@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from kernelyard.cli import command, history, machine, service, submit
+from kernelyard.cli import command, doctor, history, machine, service, submit
 from kernelyard.cli.common import Exit, say
 from kernelyard.client import Unavailable
 from kernelyard.errors import DeviceError, Refused, problems
@@ -55,7 +55,7 @@ app.command("run", context_settings={"allow_interspersed_args": False})(command.
 app.command("exec", context_settings={"allow_interspersed_args": False})(machine.execute)
 app.command()(machine.build)
 app.command()(machine.gpus)
-app.command()(machine.doctor)
+app.command()(doctor.doctor)
 app.command()(service.serve)
 app.command()(service.jobs)
 app.command()(history.history)

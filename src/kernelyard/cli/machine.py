@@ -87,30 +87,6 @@ def gpus(server: Server = None) -> None:
         _print_devices(Peaks(settings.cache_dir).added_to(Leases(settings).statuses()))
 
 
-def doctor() -> None:
-    """Show this machine's PyTorch, toolkits, builds and devices."""
-    from kernelyard.builder import doctor_report
-
-    report = doctor_report()
-    torch = f"{report.torch_version}, for {report.torch_backend or 'the CPU only'}"
-    print(f"PyTorch: {torch if report.torch_version else 'not installed'}\n")
-    print_table(
-        ["toolkit", "version", "home", "detail"],
-        [(kit.name, kit.version or "-", kit.home or "not found", kit.detail) for kit in report.toolkits],
-    )
-    print()
-    builds = [
-        (built.backend, built.toolkit_version, " ".join(built.archs), " ".join(built.operators), built.path)
-        for built in report.builds
-    ]
-    if builds:
-        print_table(["extension", "toolkit", "targets", "operators", "path"], builds)
-    else:
-        print("The extension is not built. A GPU job builds it, and so does `kernelyard build`.")
-    print()
-    gpus()
-
-
 def _print_devices(devices: list[DeviceStatus]) -> None:
     rows = []
     for device in devices:
