@@ -8,11 +8,17 @@ import pytest
 
 
 @cache
+def the_gpu():
+    """The one that tests run on, if there is one."""
+    from kernelyard.gpus import Inventory
+
+    return next(iter(Inventory().gpus), None)
+
+
+@cache
 def available(need):
     if need == "gpu":
-        from kernelyard.gpus import Inventory
-
-        return bool(Inventory().gpus)
+        return bool(the_gpu())
     if need == "nvcc":
         return bool(shutil.which("nvcc") or os.environ.get("CUDA_HOME"))
     if need == "hip":
@@ -24,6 +30,21 @@ def available(need):
         bool(os.environ.get("BASE_IMAGE") and shutil.which("docker"))
         and subprocess.run(["docker", "version"], capture_output=True).returncode == 0
     )
+
+
+def suits(item, gpu):
+    """Whether a test is for this kind of GPU. `gpu(memory_gib=N)` asks for one of at least that size."""
+    memory_gib = max((mark.kwargs.get("memory_gib", 0) for mark in item.iter_markers("gpu")), default=0)
+    lacks_nvcc = item.get_closest_marker("nvcc") and not available("nvcc")
+    needs_nvidia = item.get_closest_marker("nvidia") or lacks_nvcc
+    return not (needs_nvidia and gpu.vendor != "cuda") and (gpu.memory_mib or 0) >= 1024 * memory_gib
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out what is not for this GPU, so that a skip always means that something is missing."""
+    if gpu := the_gpu():
+        config.hook.pytest_deselected(items=[item for item in items if not suits(item, gpu)])
+        items[:] = [item for item in items if suits(item, gpu)]
 
 
 def pytest_runtest_setup(item):
@@ -64,6 +85,12 @@ def node(private_directories):
         yield node
 
 
+@pytest.fixture(scope="session")
+def short_timeout_s():
+    """Enough for a job to finish a row. An AMD node forks no worker, so a job there imports torch twice."""
+    return 45 if the_gpu() and the_gpu().vendor == "rocm" else 4
+
+
 @pytest.fixture(scope="session", autouse=True)
 def gpu_lease(request, private_directories):
     """Else the jobs that tests start would take this process's own context for a neighbour, and wait."""
@@ -71,7 +98,8 @@ def gpu_lease(request, private_directories):
     if not wanted or not available("gpu") or "KERNELYARD_LEASE" in os.environ:
         yield
         return
-    from kernelyard.gpus import Leases
+    from kernelyard.gpus import Leases, pinning
+    from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
     from kernelyard.settings import Settings
 
     leases = Leases(Settings())
@@ -79,6 +107,11 @@ def gpu_lease(request, private_directories):
         leases.hold(leases.inventory.gpus[:1], "the tests", on_wait=print) as lease,
         pytest.MonkeyPatch.context() as patch,
     ):
-        for name, value in lease.environment().items():
+        variables = lease.environment()
+        if lease.device.vendor == "rocm":  # The runtime's first GPU may be another, or an integrated one.
+            for name in VISIBILITY_VARIABLES:
+                patch.delenv(name, raising=False)
+            variables |= pinning(lease.device)
+        for name, value in variables.items():
             patch.setenv(name, value)
         yield

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+import torch
 
 from kernelyard.errors import DeviceError, Refused
 from kernelyard.gpus import Inventory, Leases, amd, kfd, match, pinning
@@ -98,6 +99,14 @@ def test_pinning_shows_the_runtime_the_leased_card_alone(machine, cards, release
     driver = machine(cards, release).driver
     seen = [driver.seen_by_runtime(pinning(gpu)["ROCR_VISIBLE_DEVICES"]) for gpu in Inventory().gpus]
     assert seen == [[card] for card in cards if not card.withheld]
+
+
+@pytest.mark.parametrize(("selector", "count"), [(C, 1), ("cpu", 0)])
+def test_pytorch_counts_the_gpus_that_pinning_leaves(smi, monkeypatch, selector, count):
+    for name, value in pinning(match(selector, Inventory().devices)[0]).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.version, "hip", "7.2")
+    assert len(torch.cuda._parse_visible_devices()) == count
 
 
 def test_a_gpu_without_a_uuid_of_its_own_goes_by_its_number(machine):

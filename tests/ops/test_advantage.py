@@ -127,11 +127,9 @@ def test_a_graph_captures_it(gpu):
     assert_matches(tensors[-1], expected)
 
 
-@pytest.mark.gpu
-def test_a_row_past_2_to_the_31_elements(gpu):
-    if torch.cuda.mem_get_info()[0] < 10 << 30:
-        pytest.skip("needs 10 GiB")
-    far = torch.empty(2**31 + 5 * 64, device=gpu).as_strided((5, 3, 64), (64, 2**30, 1))
+@pytest.mark.gpu(memory_gib=11)
+def test_a_row_past_2_to_the_31_elements(whole_gpu):
+    far = torch.empty(2**31 + 5 * 64, device=whole_gpu).as_strided((5, 3, 64), (64, 2**30, 1))
     check(list(far.copy_(torch.stack(rollout(3, 64)))))
 
 

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import pytest
 import torch
 
 from kernelyard import load_kernels
+from kernelyard.builder import Target
+from kernelyard.builder.compiler import compile_command, run_compiler
+from kernelyard.builder.toolkits import find_toolkit
 from kernelyard.ops import fused_rmsnorm_with_scale, rmsnorm_quant
 from tests.ops.test_rmsnorm import EPS, randn, same_bytes
 
@@ -31,6 +36,16 @@ def filled_memory(hidden, device):
 def test_the_option_changes_no_result(device, form):
     results = (FORMS[form](*arguments_in(filled_memory(320, device), 320), pdl) for pdl in (False, True))
     assert all(map(same_bytes, *results))
+
+
+@pytest.mark.hip
+@pytest.mark.slow
+def test_the_producers_clock_does_not_wrap_on_gfx11():
+    source = Path(__file__).with_name("late_writer.cu")
+    command = compile_command(find_toolkit("rocm"), Target("rocm", ("gfx1100",)), source)
+    code = run_compiler([*command, "-include", "hip/hip_runtime.h", "--cuda-device-only", "-S", "-o", "-"])
+    assert "MSG_RTN_GET_REALTIME" in code
+    assert "SHADER_CYCLES" not in code
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,13 @@ def words(dtype, device, *shape):
     return sizes.float().to(device, dtype)
 
 
+def should_have_instruction(probe):
+    if not torch.version.hip:
+        return probe != "fp8" and torch.cuda.get_device_capability() >= (8, 0)
+    archs = ("gfx942", "gfx950", "gfx120") + (() if probe == "fp8" else ("gfx908", "gfx90a", "gfx11"))
+    return torch.cuda.get_device_properties(0).gcnArchName.startswith(archs)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("blocks", "threads"), [(1, 128), (3, 256), (50, 256)])
 @pytest.mark.parametrize("probe", ["fp16", "bf16", "fp8"])
@@ -19,7 +26,7 @@ def test_every_product_is_counted_in_any_launch(gpu, probe, blocks, threads):
     dtype = operand_dtype(probe, gpu)
     if not peak.has_matrix_instruction(dtype, gpu):
         # Not a skip, which `make test-rocm` would count as a failure on such a GPU.
-        assert probe == "fp8" or torch.version.hip or torch.cuda.get_device_capability() < (8, 0)
+        assert not should_have_instruction(probe)
         return
     a, b = words(dtype, gpu, 13, peak.ACCUMULATORS), words(dtype, gpu)
     assert torch.equal(peak.matrix(a, b, blocks, threads), peak.matrix_reference(a, b))

@@ -198,13 +198,11 @@ def test_compiles_as_one_graph_for_any_batch(device):
         assert all(map(same_bytes, compiled(*arguments), fused_rmsnorm_with_scale(*arguments)))
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(memory_gib=9)
 @pytest.mark.parametrize("hidden", [4096, 4099])
-def test_more_than_2_to_the_31_elements(gpu, hidden):
-    if torch.cuda.mem_get_info()[0] < 8 << 30:
-        pytest.skip("needs 8 GiB of GPU memory")
-    a = torch.zeros(2**31 // hidden + 3, hidden, device=gpu, dtype=torch.bfloat16)
-    a[-2:], weight = randn(2, hidden, device=gpu), randn(hidden, device=gpu)
+def test_more_than_2_to_the_31_elements(whole_gpu, hidden):
+    a = torch.zeros(2**31 // hidden + 3, hidden, device=whole_gpu, dtype=torch.bfloat16)
+    a[-2:], weight = randn(2, hidden, device=whole_gpu), randn(hidden, device=whole_gpu)
     exact = oracle.rmsnorm(a[-2:], weight, EPS)
     oracle.assert_rounds_to(fused_rmsnorm_with_scale(a, weight, EPS)[-2:], exact)
     far_apart = a[:: len(a) - 1]

@@ -7,6 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from kernelyard.builder.installed_torch import torch_build
 from kernelyard.errors import Refused
 from kernelyard.node import Node
 from kernelyard.run.runners.base import Launch
@@ -16,6 +17,8 @@ from tests.jobs import DEVICES, run, source
 from tests.serving import until
 
 TWO_CASES = {"n": [8, 16]}
+# ROCm's libraries unpack their kernels into host memory.
+MEMORY_MIB = 8000 if torch_build()[1] == "rocm" else 2500
 
 
 def on_second_case(code):
@@ -24,7 +27,7 @@ def on_second_case(code):
 
 @pytest.fixture(scope="module")
 def strict_node():
-    with Node(Settings(memory_limit_mib=2500, log_limit_mib=1, max_wait_s=120)) as node:
+    with Node(Settings(memory_limit_mib=MEMORY_MIB, log_limit_mib=1, max_wait_s=120)) as node:
         run(node, "test", source=source(add="pass"))  # So that no timeout is spent on importing torch.
         yield node
 
@@ -35,16 +38,16 @@ def strict_node():
     [
         ("ctypes.string_at(0)", "crash", "Segmentation fault) (in add n=16)"),
         ("os._exit(0)", "crash", "exited with status 0"),
-        ("time.sleep(60)", "timeout", "timeout of 4 s"),
+        ("time.sleep(600)", "timeout", "timeout of {} s"),
         ("while True: print('x' * 1000)", "log", "more than 1 MiB"),
-        ("kept = b'x' * (2600 << 20); time.sleep(60)", "memory", "limit of 2500 MiB"),
+        (f"kept = b'x' * ({MEMORY_MIB + 100} << 20); time.sleep(60)", "memory", f"limit of {MEMORY_MIB} MiB"),
     ],
 )
-def test_a_fault_keeps_finished_rows_and_the_log(strict_node, device, code, kind, words):
-    timeout_s = 4 if kind == "timeout" else 60
+def test_a_fault_keeps_finished_rows_and_the_log(strict_node, short_timeout_s, device, code, kind, words):
+    timeout_s = short_timeout_s if kind == "timeout" else 15 * short_timeout_s
     job, log = run(strict_node, source=on_second_case(code), device=device, timeout_s=timeout_s)
     assert (job.state, job.error.kind) == ("failed", kind)
-    assert words in job.error.message
+    assert words.format(timeout_s) in job.error.message
     lost = [({"n": 16}, "raised")] if kind in ("crash", "memory") else []
     assert [(row.params, row.status) for row in job.rows] == [({"n": 8}, "ok"), *lost]
     assert "last words" in log
@@ -58,12 +61,12 @@ def test_a_fault_keeps_finished_rows_and_the_log(strict_node, device, code, kind
     [("stray.poke[1, 1](8)", "crash"), ("torch.cuda._sleep(1 << 50)", "timeout")],
     ids=["illegal access", "endless kernel"],
 )
-def test_a_fault_on_the_gpu_leaves_it_fit_for_the_next_job(node, code, kind):
+def test_a_fault_on_the_gpu_leaves_it_fit_for_the_next_job(node, short_timeout_s, code, kind):
     faulty = on_second_case(code)
     faulty["files"]["suite.py"] += "\nfrom kernelyard import load_kernels\nstray = load_kernels('stray.cu')\n"
     faulty["files"]["stray.cu"] = "__global__ void poke(long address) { *(volatile int*)address = 1; }\n"
     assert run(node, "test", source=faulty, device="auto", params={"n": [8]})[0].state == "passed"
-    job, _ = run(node, source=faulty, device="auto", timeout_s=4)
+    job, _ = run(node, source=faulty, device="auto", timeout_s=short_timeout_s)
     assert job.error.kind == kind
     assert [row.status for row in job.rows] == (["ok", "raised"] if kind == "crash" else ["ok"])
     assert run(node, source=source(add="pass"), device="auto")[0].state == "passed"

@@ -6,6 +6,7 @@ import platform
 from collections import defaultdict
 
 from kernelyard.errors import Refused
+from kernelyard.gpus import kfd
 from kernelyard.gpus.amd import AmdSmi
 from kernelyard.gpus.deadline import Deadline
 from kernelyard.gpus.nvidia import Nvml
@@ -66,7 +67,9 @@ def pinning(device: Device | None) -> dict[str, str]:
     Drop the inherited VISIBILITY_VARIABLES first: HIP's own would index what ROCR's leaves.
     """
     if device is None or device.vendor == "cpu":
-        return {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        # ROCm's PyTorch counts an empty ROCR_VISIBLE_DEVICES as one GPU, unless HIP's is set too.
+        vendors = ["CUDA", "ROCR", "HIP"] if kfd.DEVICE.exists() else ["CUDA", "ROCR"]
+        return {f"{vendor}_VISIBLE_DEVICES": "" for vendor in vendors}
     return {"CUDA_VISIBLE_DEVICES" if device.vendor == "cuda" else "ROCR_VISIBLE_DEVICES": device.uuid}
 
 

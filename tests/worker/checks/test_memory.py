@@ -40,6 +40,7 @@ def test_each_stray_access_is_named(node, device, kind):
 
 
 @pytest.mark.gpu
+@pytest.mark.nvidia
 def test_guard_pages_find_reads_whose_values_go_unused(node):
     causes = {
         "drops_a_read_past": "reads past the end of argument 0 (`x`)",
@@ -51,7 +52,14 @@ def test_guard_pages_find_reads_whose_values_go_unused(node):
     rows = by_impl(job)
     assert [rows[impl].status for impl in impls[3:]] == ["ok", "ok", "wrong"]
     for impl, cause in causes.items():
-        assert cause in rows[impl].detail if job.device.vendor == "cuda" else rows[impl].status == "ok"
+        assert cause in rows[impl].detail
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_allow_overread_allows_no_write(node, device):
+    impls = ["reads_past_on_purpose", "writes_past_on_purpose"]
+    rows = by_impl(run(node, "test", source=STRAYS, device=device, impls=impls, params={"n": [1000]})[0])
+    assert [rows[impl].status for impl in impls] == ["ok", "wrong"]
 
 
 def test_a_stray_write_is_never_run_unguarded_to_be_timed(node):
