@@ -10,9 +10,12 @@ import pytest
 @cache
 def the_gpu():
     """The one that tests run on, if there is one."""
-    from kernelyard.gpus import Inventory
+    from kernelyard.gpus import DeviceError, Inventory
 
-    return next(iter(Inventory().gpus), None)
+    try:
+        return next(iter(Inventory().gpus), None)
+    except DeviceError as error:
+        raise pytest.UsageError(str(error)) from error
 
 
 @cache
