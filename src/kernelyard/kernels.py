@@ -29,15 +29,17 @@ _SCALARS = {
     "d": ("float64", "d"),
     "6__half": ("float16", "e"),
     "DF16_": ("float16", "e"),
+    "N3c104HalfE": ("float16", "e"),
 }
 # What else a pointer may point to. Any other type, such as void or uint4, takes a tensor of any dtype.
 _POINTEES = {
-    r"\d+__(nv|hip)_bfloat162?|DF16b|u6__bf16": "bfloat16",
+    r"\d+__(nv|hip)_bfloat162?|DF16b|u6__bf16|N3c108BFloat16E": "bfloat16",
     r"7__half2": "float16",
     r"6float[234]|15HIP_vector_typeIf.*": "float32",
     r"7double2|15HIP_vector_typeId.*": "float64",
-    r"\d+__nv_fp8(x[24])?_e4m3": "float8_e4m3fn",
-    r"\d+__nv_fp8(x[24])?_e5m2": "float8_e5m2",
+    r"\d+__(nv|hip)_fp8(x[24])?_e4m3|N3c1013Float8_e4m3fnE": "float8_e4m3fn",
+    r"\d+__(nv|hip)_fp8(x[24])?_e5m2|N3c1011Float8_e5m2E": "float8_e5m2",
+    r"\d+__hip_fp8(x[24])?_e4m3_fnuz": "float8_e4m3fnuz",
 }
 
 
@@ -54,9 +56,9 @@ def load_kernels(
     `scale` on PyTorch's current stream. A third item in the brackets is dynamic shared memory, in bytes.
 
     Args:
-        path: A .cu or .hip file. Relative paths start at the calling file's directory.
+        path: A .cu, .cuh or .hip file. Relative paths start at the calling file's directory.
         include_dirs: Where else its headers are.
-        flags: For the compiler, such as `["-DTILE=64"]`.
+        flags: For the compiler and the linker, such as `["-DTILE=64"]`.
         names: Names for instances of templates, such as `{"scale_f32": "scale<float>"}`.
     """
     from kernelyard.builder import default_target
@@ -110,7 +112,7 @@ class Kernel:
             for index, description in enumerate(types)
         ]
         self._signature = f"{name}({', '.join(names[: len(types)])})"
-        slots = "".join(f"{p.code}{8 - struct.calcsize(p.code)}x" for p in self._parameters)
+        slots = "".join(f"{p.code}{-struct.calcsize(p.code) % 8}x" for p in self._parameters)
         self._pack = struct.Struct(f"<6IQQ{slots}").pack  # Launch, in csrc/loader/shim.h.
 
     def __call__(self, *args: object) -> None:
@@ -172,9 +174,9 @@ class _Parameter:
     def __init__(self, label: str, description: str) -> None:
         import torch
 
-        mangled, _, alignment = description.removeprefix("6KyTypeI").rpartition("E:")
+        mangled, _, unit = description.removeprefix("6KyTypeI").rpartition("E:")
         self.label, self.is_pointer = label, mangled.startswith("P")
-        self._tensor, self._alignment = torch.Tensor, int(alignment)
+        self._tensor, self._unit = torch.Tensor, int(unit)  # A pointer's alignment, or a value's size.
         self.convert: Callable[[Any], Any]
         if self.is_pointer:
             pointee = mangled[1:].lstrip("VK")
@@ -188,7 +190,7 @@ class _Parameter:
             self._low = -(2 ** (bits - 1)) if self._type.startswith("int") else 0
             self._high = self._low + 2**bits - 1
         else:
-            self.code, self.convert = "Q", self._unsupported
+            self.code, self.convert = f"{unit}s", self._bytes
 
     def _address(self, tensor: Any) -> int:
         if tensor is None:
@@ -198,8 +200,8 @@ class _Parameter:
         if self._dtype not in (None, tensor.dtype):
             raise TypeError(f"{self.label} must be a {self._dtype} tensor, not {tensor.dtype}")
         address = tensor.data_ptr()
-        if address % self._alignment:
-            raise ValueError(f"{self.label} must start at a multiple of {self._alignment} bytes")
+        if address % self._unit:
+            raise ValueError(f"{self.label} must start at a multiple of {self._unit} bytes")
         return address
 
     def _integer(self, value: Any) -> int:
@@ -221,5 +223,10 @@ class _Parameter:
             raise ValueError(f"{self.label} is {self._type}: {value} is too large") from None
         return value
 
-    def _unsupported(self, value: Any) -> None:
-        raise TypeError(f"{self.label} has a type that cannot be passed: use pointers, integers and floats")
+    def _bytes(self, value: Any) -> bytes:
+        wanted = f"a ctypes.Structure or bytes of its size, {self._unit}"
+        if not isinstance(value, (bytes, ctypes.Structure, ctypes.Array)):
+            raise TypeError(f"{self.label} cannot be passed as {type(value).__name__}: use {wanted}")
+        if len(packed := bytes(value)) != self._unit:
+            raise ValueError(f"{self.label} takes {wanted}, not {len(packed)}")
+        return packed

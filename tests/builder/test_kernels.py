@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from kernelyard.builder import BuildError
-from kernelyard.builder.bare import local_files
 from kernelyard.kernels import load_kernels
 
 SOURCES = Path(__file__).parent / "sources"
@@ -93,20 +92,6 @@ def test_the_cache_goes_by_content_with_headers(kernels, tmp_path, capsys):
         load_kernels(copy / "ordinary.cu", names=NAMES)
 
 
-def test_headers_are_followed_through_include_dirs_cycles_and_macros(tmp_path):
-    (tmp_path / "inc").mkdir()
-    texts = {"k.cu": "#include <a.h>", "inc/a.h": '# include "b.h"', "inc/b.h": '#include "a.h"', "c.h": ""}
-    for name, text in texts.items():
-        (tmp_path / name).write_text(text)
-
-    def found():
-        return {file.name for file in local_files(tmp_path / "k.cu", [tmp_path / "inc"])}
-
-    assert found() == {"k.cu", "a.h", "b.h"}
-    (tmp_path / "inc/b.h").write_text("#include CHOSEN\n")
-    assert "c.h" in found()
-
-
 def test_a_compile_error_is_the_first_with_its_line(backend, tmp_path, capsys):
     source = tmp_path / "broken.cu"
     source.write_text("__global__ void broken(float* x) {\n  x[0] = first;\n  x[1] = second;\n}\n")
@@ -127,7 +112,6 @@ def test_what_cannot_be_built_says_why(backend, tmp_path):
     (tmp_path / "empty.cu").write_text("int x;\n")
     for path, options, message in [
         (tmp_path / "empty.cu", {}, "defines no __global__ function"),
-        (tmp_path / "empty.cu", {"flags": ["-I."]}, "include_dirs"),
         ("absent.cu", {}, "tests/builder/absent.cu does not exist"),
         (__file__, {}, "not a .cu or .hip file"),
     ]:

@@ -2,24 +2,27 @@
 
 import json
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelyard.builder.cache import build_once, cache_entry, cache_key, content_digest
-from kernelyard.builder.compiler import FLAGS, HIP_FLAGS, build_library, preprocess
-from kernelyard.builder.declarations import Declaration, find_kernels
+from kernelyard.builder import torch_headers
+from kernelyard.builder.cache import cache_key, content_digest
+from kernelyard.builder.compiler import build_library, preprocess
+from kernelyard.builder.declarations import Declaration, find_kernels, own_code
 from kernelyard.builder.extension import CSRC_DIR
+from kernelyard.builder.hipify import hipify_flags
+from kernelyard.builder.inputs import Inputs, Places, build_current
+from kernelyard.builder.installed_torch import torch_build
+from kernelyard.builder.linking import drop_unused_flags, linker_flags, named_libraries, split_flags
 from kernelyard.builder.targets import Target
-from kernelyard.builder.toolkits import find_toolkit
+from kernelyard.builder.toolkits import Toolkit, find_toolkit
+from kernelyard.builder.tracing import searched_directories
 from kernelyard.errors import BuildError
 
 _LOADER_DIR = CSRC_DIR / "loader"
-_INCLUDE = re.compile(
-    rb'#[ \t]*include[ \t]*(?:["<]([^">\n]+)|[A-Za-z_]\w*[ \t]*(?:\(|/|\r?$))', re.MULTILINE
-)
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".cu", ".hip")
 _SHIM = """\
 #include "{source}"
 #include "{loader}/shim.h"
@@ -29,6 +32,9 @@ const kernelyard_shim::Kernel& kernelyard_shim::kernel_at(int index) {{
   return kernels[index];
 }}
 """
+# nvcc includes <cmath> in every file, and parses it three times. This guard leaves out its Bessel functions
+# and their like, and the parts of the library that they bring in, which are a third of a small file's build.
+_WITHOUT_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
 
 
 @dataclass(frozen=True)
@@ -42,61 +48,78 @@ def build_bare(
     source: Path, target: Target, include_dirs: Sequence[Path], flags: Sequence[str], names: Mapping[str, str]
 ) -> BareBuild:
     """`names` gives Python names to C++ expressions, for kernels that a plain name does not identify."""
-    if source.suffix not in (".cu", ".hip"):
-        raise BuildError(f"{source} is not a .cu or .hip file")
+    if source.suffix not in (".cu", ".cuh", ".hip"):
+        raise BuildError(f"{source} is not a .cu or .hip file, or a .cuh")
     if not source.is_file():
         raise BuildError(f"{source} does not exist")
-    for flag in flags:
-        if flag.startswith(("-I", "-isystem", "-iquote", "-include", "--include", "--pre-include")):
-            raise BuildError(
-                f"{flag}: pass headers' directories as include_dirs, so that edits cause a rebuild"
-            )
+    source, include_dirs = source.absolute(), [directory.absolute() for directory in include_dirs]
     toolkit = find_toolkit(target.backend)
-    files = local_files(source, include_dirs)
-    compile_flags = [*_portability_flags(source, target), *(f"-I{path}" for path in include_dirs), *flags]
-
-    def build(directory: Path) -> None:
-        declared = find_kernels(preprocess(toolkit, target, source, compile_flags), files)
-        kernels = _by_python_name(source, declared, names)
-        shim = directory / "shim.cu"
-        addresses = ", ".join(f"kernelyard_shim::Kernel(&::{kernel.name})" for kernel in kernels.values())
-        shim.write_text(_SHIM.format(source=source, loader=_LOADER_DIR, kernels=addresses), encoding="utf-8")
-        build_library(toolkit, target, [shim], directory / "kernels.so", compile_flags)
-        parameters = {name: kernel.parameters for name, kernel in kernels.items()}
-        (directory / "kernels.json").write_text(json.dumps(parameters))
+    # Only sm_90a has wgmma, and it runs on every GPU that sm_90 runs on.
+    target = replace(target, archs=tuple("sm_90a" if arch == "sm_90" else arch for arch in target.archs))
+    own_flags, link_flags = split_flags(flags)
+    headers = torch_headers.header_flags(target.backend)
+    compile_flags = [*(f"-I{directory}" for directory in include_dirs), *own_flags, *headers]
 
     # By content and not by path, since every job unpacks its source somewhere new.
-    ours = [*sorted(_LOADER_DIR.rglob("*.h")), Path(__file__), Path(__file__).with_name("declarations.py")]
-    settings = (source.suffix, flags, dict(names), FLAGS, HIP_FLAGS, target, toolkit.fingerprint())
-    entry = cache_entry("kernels", cache_key(content_digest([*files, *ours]), settings))
-    build_once(entry, build)
+    files = content_digest([source, *sorted(Path(__file__).parent.glob("*.py"))])
+    settings = (source.name, len(include_dirs), own_flags, link_flags, headers, dict(names), target)
+    entry, _ = build_current(
+        "kernels",
+        cache_key(files, settings, toolkit.fingerprint(), torch_build()),
+        Places([source.parent, *include_dirs], searched_directories(own_flags)),
+        lambda directory: _build(toolkit, target, source, compile_flags, link_flags, names, directory),
+    )
     return BareBuild(entry / "kernels.so", json.loads((entry / "kernels.json").read_text()))
 
 
-def local_files(source: Path, include_dirs: Sequence[Path]) -> list[Path]:
-    """The source, and every header that it may include from beside itself or from `include_dirs`."""
-    files = [source.resolve()]
-    for file in files:  # It grows as headers are found.
-        places = [source.parent, file.parent, *include_dirs]
-        for name in _INCLUDE.findall(file.read_bytes()):
-            if name:
-                found = [place / name.decode(errors="replace") for place in places]
-            else:  # A macro names the header, so it could be any.
-                found = [path for place in places for path in sorted(place.rglob("*"))]
-                found = [path for path in found if path.suffix in _HEADER_SUFFIXES]
-            headers = dict.fromkeys(path.resolve() for path in found if path.is_file())
-            files += [header for header in headers if header not in files]
-    return files
+def _build(
+    toolkit: Toolkit,
+    target: Target,
+    source: Path,
+    flags: list[str],
+    link_flags: list[str],
+    names: Mapping[str, str],
+    directory: Path,
+) -> Inputs:
+    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+        flags = [*flags, *_portability_flags(toolkit, target, source, flags, Path(scratch))]
+        preprocessed = preprocess(toolkit, target, source, flags)
+        code = own_code(preprocessed)
+        kernels = _by_python_name(source, find_kernels(code), names)
+        libraries = named_libraries(link_flags)
+        if torch_headers.reads_torch(preprocessed):
+            flags = [*torch_headers.compile_flags(target.backend), *flags]
+            link_flags = [*link_flags, *torch_headers.link_flags()]
+        elif target.backend == "cuda" and not re.search(r"\bstd\b", " ".join([code, *names.values()])):
+            flags.append(_WITHOUT_SPECIAL_FUNCTIONS)
+
+        shim = directory / "shim.cu"
+        addresses = ", ".join(f"kernelyard_shim::Kernel(&::{kernel.name})" for kernel in kernels.values())
+        shim.write_text(_SHIM.format(source=source, loader=_LOADER_DIR, kernels=addresses), encoding="utf-8")
+        flags += drop_unused_flags(target.backend)
+        link_flags = linker_flags(toolkit, link_flags, _LOADER_DIR / "exports.map")
+        try:
+            inputs = build_library(toolkit, target, [shim], directory / "kernels.so", flags, link_flags)
+        except BuildError as error:
+            if "undefined reference" not in str(error):
+                raise
+            advice = (
+                'Code that runs when the file is loaded needs it: name its library, as in flags=["-lcublas"]'
+            )
+            raise BuildError(f"{source.name}: {error}. {advice}") from None
+    parameters = {name: kernel.parameters for name, kernel in kernels.items()}
+    (directory / "kernels.json").write_text(json.dumps(parameters))
+    return replace(inputs, files=inputs.files | libraries)
 
 
-def _portability_flags(source: Path, target: Target) -> list[str]:
+def _portability_flags(
+    toolkit: Toolkit, target: Target, source: Path, flags: Sequence[str], scratch: Path
+) -> list[str]:
     """Each vendor's compiler gets the runtime header unasked, and stand-ins for the other vendor's."""
     if source.suffix == ".hip":
         stand_ins = [f"-I{_LOADER_DIR / 'hip_on_cuda'}"] if target.backend == "cuda" else []
         return [*stand_ins, "-include", "hip/hip_runtime.h"]
-    if target.backend == "rocm":
-        return [f"-I{_LOADER_DIR / 'cuda_on_rocm'}", "-include", "cuda_runtime.h"]
-    return []
+    return hipify_flags(toolkit, target, source, flags, scratch) if target.backend == "rocm" else []
 
 
 def _by_python_name(

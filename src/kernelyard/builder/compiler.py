@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelyard.builder.diagnostics import first_error as first_error
+from kernelyard.builder.inputs import Inputs
 from kernelyard.builder.installed_torch import torch_dir
 from kernelyard.builder.targets import Target
 from kernelyard.builder.toolkits import Toolkit
+from kernelyard.builder.tracing import listing_flags, read_listing, tools_of
 from kernelyard.errors import BuildError
 
 FLAGS = {
@@ -38,20 +40,27 @@ def build_library(
     library: Path,
     compile_flags: Sequence[str] = (),
     link_flags: Sequence[str] = (),
-) -> None:
+) -> Inputs:
+    """Returns what went into the library."""
     # Compilers that outlive a killed build write only to their own directory.
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         objects = [f"{scratch}/{source.name}.o" for source in sources]
+        listings = [Path(f"{output}.d") for output in objects]
+        stages = [[*compile_command(toolkit, target, source), *compile_flags, "-c"] for source in sources]
         commands = [
-            [*compile_command(toolkit, target, source), *compile_flags, "-c", "-o", output]
-            for source, output in zip(sources, objects, strict=True)
+            [*stage, *listing_flags(target.backend, listing), "-o", output]
+            for stage, listing, output in zip(stages, listings, objects, strict=True)
         ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(run_compiler, commands))
+            compiled = pool.map(run_compiler, commands)
+            tools = {tool for stage in stages for tool in tools_of(target.backend, stage)}
+            list(compiled)
         linked = Path(scratch, library.name)
         link = [str(toolkit.compiler), "-shared", *objects, *link_flags, *_runtime_flags(toolkit)]
         run_compiler([*link, "-o", str(linked)])
         linked.replace(library)
+        headers = {file for listing in listings for file in read_listing(target.backend, listing)}
+    return Inputs(frozenset({*map(str, sources), *headers}), frozenset(tools))
 
 
 def preprocess(toolkit: Toolkit, target: Target, source: Path, flags: Sequence[str]) -> str:
@@ -89,7 +98,10 @@ def _cuda_flags(target: Target, source: Path) -> list[str]:
 
 
 def _hip_flags(toolkit: Toolkit, target: Target) -> list[str]:
-    flags = [*HIP_FLAGS, f"--rocm-path={toolkit.home}", *(f"--offload-arch={arch}" for arch in target.archs)]
+    flags = [*HIP_FLAGS, *(f"--offload-arch={arch}" for arch in target.archs)]
+    # A distribution's hipcc knows where its parts are, and they are not laid out as under /opt/rocm.
+    if toolkit.compiler.name != "hipcc":
+        flags.append(f"--rocm-path={toolkit.home}")
     if (bitcode := toolkit.home / "lib/llvm/amdgcn/bitcode").is_dir():  # Where pip's ROCm keeps it.
         flags.append(f"--rocm-device-lib-path={bitcode}")
     return flags

@@ -1,14 +1,13 @@
 """Finds the kernels that a preprocessed source defines. Their types are left to the compiler."""
 
 import re
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 _TOKEN = re.compile(
     r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\])*"|\d[\w.']*|'(?:\\.|[^'\\])*'|\w+|::|\S""", re.DOTALL
 )
-_LINE_MARKER = re.compile(r'#(?:line)? \d+ "(.*)"')
+_LINE_MARKER = re.compile(r'#(?:line)? \d+ "(.*)"(.*)')
+_RUNTIME_HEADER = re.compile(r'^# \d+ "(.*/)crt/host_config\.h"', re.MULTILINE)
 _DEPTH = {"(": 1, "<": 1, "[": 1, ")": -1, ">": -1, "]": -1}
 
 
@@ -20,12 +19,12 @@ class Declaration:
     is_template: bool
 
 
-def find_kernels(preprocessed: str, files: Collection[Path]) -> list[Declaration]:
-    """The `__global__` functions that are defined in these files."""
+def find_kernels(code: str) -> list[Declaration]:
+    """The `__global__` functions that preprocessed code defines."""
     kernels = []
     scopes: list[str] = []
     statement: list[str] = []
-    for match in _TOKEN.finditer("\n".join(_lines_of(preprocessed, files))):
+    for match in _TOKEN.finditer(code):
         token = match[0]
         if token == "{":
             words, attributes = _without_attributes(statement)
@@ -41,17 +40,21 @@ def find_kernels(preprocessed: str, files: Collection[Path]) -> list[Declaration
     return kernels
 
 
-def _lines_of(preprocessed: str, files: Collection[Path]) -> Iterator[str]:
-    names = {file.name for file in files}
-    wanted = False
+def own_code(preprocessed: str) -> str:
+    """Without the system's headers, and the toolkit's, which nvcc does not mark as the system's."""
+    runtime = _RUNTIME_HEADER.search(preprocessed)
+    lines = []
+    is_own = [True]  # For each open file. A marker's first flag is 1 on entering one, and 2 on returning.
     for line in preprocessed.splitlines():
         if marker := _LINE_MARKER.match(line):
-            # Compilers write bytes beyond ASCII as octal escapes.
-            unescaped = marker[1].encode().decode("unicode_escape").encode("latin-1")
-            path = Path(unescaped.decode(errors="replace"))
-            wanted = path.name in names and path.resolve() in files
-        elif wanted and not line.lstrip().startswith("#"):
-            yield line
+            flags = marker[2].split()
+            if "1" in flags:
+                is_own.append("3" not in flags and not (runtime and marker[1].startswith(runtime[1])))
+            elif "2" in flags and len(is_own) > 1:
+                is_own.pop()
+        elif is_own[-1] and not line.lstrip().startswith("#"):
+            lines.append(line)
+    return "\n".join(lines)
 
 
 def _without_attributes(statement: list[str]) -> tuple[list[str], list[str]]:

@@ -12,7 +12,7 @@ _CAUSES = (
     rf"""^[^"]*?(:\d+|\(\d+\)): {_ERROR}:"""
     r"|^(nvcc|ptxas|nvlink|fatbinary|cicc)\b[^:]*\b(error|fatal) *:"
     rf"""|^(?!collect2|ninja|pip)[^\s"]+: {_ERROR}:(?! linker command failed| ld returned)"""
-    r"""|^[^"]*(undefined reference to|multiple definition of|cannot find -l)""",
+    r"""|^[^"]*(undefined reference to|multiple definition of|cannot find -l|\bld: (cannot|unrecognized) )""",
     r"^CMake Error",
     r"^ninja: (error|fatal):|: (command )?not found$|\*\*\* (No rule|No targets|.*Stop\.$)"
     r"|^g?make\S*: \S+: No such file",

@@ -6,13 +6,16 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from kernelyard.builder.cache import build_once, cache_entry, cache_key, content_digest, reuse
+from kernelyard.builder.cache import cache_entry, cache_key, content_digest, reuse
 from kernelyard.builder.compiler import FLAGS, HIP_FLAGS, build_library
+from kernelyard.builder.inputs import Inputs, Places, build_current, is_current
 from kernelyard.builder.installed_torch import Backend, torch_dir
 from kernelyard.builder.targets import Target, runs_on
 from kernelyard.builder.toolkits import Toolkit, find_toolkit
+from kernelyard.builder.tracing import searched_directories
 from kernelyard.errors import BuildError
 
 CSRC_DIR = Path(__file__).parent.parent / "csrc"
@@ -52,8 +55,8 @@ def build_extension(target: Target, out: Path | None = None) -> Build:
         if found:  # Code for an older GPU runs, but may lack this one's fp8 instruction.
             return found
         raise
-    entry = cache_entry("extension", f"{_source_digest()}-{cache_key(target, toolkit.fingerprint())}")
-    cached = build_once(entry, lambda directory: _compile(toolkit, target, directory))
+    key = f"{_source_digest()}-{cache_key(target, toolkit.fingerprint())}"
+    entry, cached = build_current("extension", key, _places(), partial(_compile, toolkit, target))
     build = replace(_read(next(entry.glob(_MANIFESTS))), cached=cached)
     return _export(build, out) if out else build
 
@@ -71,7 +74,7 @@ def find_extension(target: Target) -> Build | None:
 
 
 def list_builds(backend: Backend) -> list[Build]:
-    """Those of the present sources. The cache's must also be by the present compilers, if there are any."""
+    """Those of the present sources. The cache's must also be current, if there is a compiler to redo them."""
     digest = _source_digest()
     prebuilt = [_read(manifest) for manifest in PREBUILT_DIR.glob(_MANIFESTS)]
     entries = cache_entry("extension", f"{digest}-*")
@@ -79,11 +82,16 @@ def list_builds(backend: Backend) -> list[Build]:
     with suppress(BuildError):
         toolchain = find_toolkit(backend).fingerprint()
         cached = [build for build in cached if build.toolchain == toolchain]
+        cached = [build for build in cached if is_current(build.path.parent, _places())]
     return [
         build
         for build in prebuilt + cached
         if build.backend == backend and build.source_digest == digest and build.path.exists()
     ]
+
+
+def _places() -> Places:
+    return Places([CSRC_DIR], searched_directories([]))
 
 
 def _sources(*suffixes: str) -> list[Path]:
@@ -94,7 +102,7 @@ def _source_digest() -> str:
     return cache_key(content_digest(_sources(".cpp", ".cu", ".h")), FLAGS, HIP_FLAGS, _TORCH_FLAGS)
 
 
-def _compile(toolkit: Toolkit, target: Target, directory: Path) -> None:
+def _compile(toolkit: Toolkit, target: Target, directory: Path) -> Inputs:
     build = Build(
         path=directory / f"libkernelyard_{target.backend}.so",
         backend=target.backend,
@@ -107,11 +115,12 @@ def _compile(toolkit: Toolkit, target: Target, directory: Path) -> None:
     compile_flags = [*_TORCH_FLAGS, f"-I{torch_dir() / 'include'}"]
     # libtorch brings in the GPU half of whichever torch loads the library, even if this one has none.
     link_flags = [f"-L{torch_dir() / 'lib'}", "-Xlinker", "--no-as-needed", "-ltorch", "-ltorch_cpu"]
-    build_library(toolkit, target, _sources(".cpp", ".cu"), build.path, compile_flags, link_flags)
+    inputs = build_library(toolkit, target, _sources(".cpp", ".cu"), build.path, compile_flags, link_flags)
     record = {name: value for name, value in asdict(build).items() if name not in ("path", "cached")}
     draft = directory / "manifest.draft"  # Readers take no lock, so the manifest appears whole.
     draft.write_text(json.dumps(record, indent=2) + "\n")
     draft.replace(build.path.with_suffix(".json"))
+    return inputs
 
 
 def _read(manifest: Path) -> Build:

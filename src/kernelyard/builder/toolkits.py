@@ -9,13 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelyard.builder.cache import cache_key
+from kernelyard.builder.inputs import tool_stamp
 from kernelyard.builder.installed_torch import Backend
 from kernelyard.errors import BuildError
 
 _HOME_VARIABLES = {"cuda": ("CUDA_HOME", "CUDA_PATH"), "rocm": ("ROCM_HOME", "ROCM_PATH")}
 _COMPILERS = {"cuda": ("bin/nvcc",), "rocm": ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/hipcc")}
 _ROCM_VERSION_FILES = (".info/version", "share/hip/version", "include/hip/hip_version.h")
-_FLAG_VARIABLES = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+BUILD_VARIABLES = (
+    *("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
+    *("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
+    *("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"),
+)
+"""Those that change what the compilers do."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +36,9 @@ class Toolkit:
 
     def fingerprint(self) -> str:
         """Changes when the compilers do. It runs none of them, since every cache hit pays for it."""
-        programs = [Path(program).resolve() for program in (self.compiler, shutil.which("g++")) if program]
-        stamps = [(path, path.stat().st_size, int(path.stat().st_mtime)) for path in programs]
-        return cache_key(stamps, [os.environ.get(variable) for variable in _FLAG_VARIABLES])
+        programs = [str(self.compiler), "gcc", "g++", os.environ.get("NVCC_CCBIN", "gcc")]
+        variables = [os.environ.get(variable) for variable in BUILD_VARIABLES]
+        return cache_key(self.compiler.resolve(), list(map(tool_stamp, programs)), variables)
 
     def _cuda_version(self) -> str:
         output = subprocess.run([self.compiler, "--version"], capture_output=True, text=True).stdout
@@ -72,8 +78,8 @@ def find_sycl_home() -> Path | None:
 
 def _usual_homes(backend: Backend) -> list[Path]:
     if backend == "rocm":
-        return [*_package_dirs("_rocm_sdk_core"), *_home_on_path("hipcc"), Path("/opt/rocm")]
-    from_pip = [home for root in _package_dirs("nvidia") for home in sorted(root.glob("cu[0-9]*"))]
+        return [*package_dirs("_rocm_sdk_core"), *_home_on_path("hipcc"), Path("/opt/rocm")]
+    from_pip = [home for root in package_dirs("nvidia") for home in sorted(root.glob("cu[0-9]*"))]
     return [*_home_on_path("nvcc"), Path("/usr/local/cuda"), *from_pip]
 
 
@@ -86,6 +92,6 @@ def _home_on_path(program: str) -> list[Path]:
     return [(real if real.name == program else Path(found)).parent.parent]
 
 
-def _package_dirs(name: str) -> list[Path]:
+def package_dirs(name: str) -> list[Path]:
     spec = importlib.util.find_spec(name)
     return [Path(location) for location in (spec and spec.submodule_search_locations) or ()]

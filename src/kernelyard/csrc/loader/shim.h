@@ -1,9 +1,9 @@
 // Describes and launches a user's kernels for kernelyard.kernels. It is included after their source.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <type_traits>
+// Few and small headers: <string> alone would add half to the time that a small file takes to build.
+#include <stdint.h>
+
 #include <typeinfo>
 
 #define KY_EXPORT extern "C" __attribute__((visibility("default")))
@@ -20,31 +20,52 @@ struct KyType {};
 
 namespace kernelyard_shim {
 
-// "MANGLED_TYPE:ALIGNMENT ", where the alignment is that of what a pointer points to.
+struct Parameter {
+  const char* type;  // Mangled.
+  int bytes;
+  int unit;  // What a pointer must be aligned to, or else the size.
+};
+
 template <typename T>
-std::string describe_parameter() {
-  using Pointee = std::remove_pointer_t<T>;
-  if constexpr (std::is_enum_v<T>) {
-    return describe_parameter<std::underlying_type_t<T>>();
+struct Unit {
+  static constexpr int value = sizeof(T);
+};
+template <typename T>
+constexpr auto alignment(int) -> decltype(sizeof(T[1])) {
+  return alignof(T);
+}
+template <typename T>
+constexpr int alignment(...) {  // For void, a function, or a type that is only declared.
+  return 1;
+}
+template <typename T>
+struct Unit<T*> {
+  static constexpr int value = alignment<T>(0);
+};
+
+template <typename T>
+Parameter describe() {
+  if constexpr (__is_enum(T)) {
+    return describe<__underlying_type(T)>();
   } else {
-    constexpr int alignment = alignof(std::conditional_t<std::is_object_v<Pointee>, Pointee, char>);
-    return typeid(KyType<T>).name() + (":" + std::to_string(alignment)) + " ";
+    return {typeid(KyType<T>).name(), sizeof(T), Unit<T>::value};
   }
 }
 
 struct Kernel {
   template <typename... Parameters>
   Kernel(void (*function)(Parameters...))
-      : function(reinterpret_cast<const void*>(function)),
-        count(sizeof...(Parameters)),
-        types((std::string() + ... + describe_parameter<Parameters>())) {}
+      : function(reinterpret_cast<const void*>(function)), count(sizeof...(Parameters)) {
+    static const Parameter described[] = {describe<Parameters>()..., {}};
+    parameters = described;
+  }
 
   const void* function;
   int count;
-  std::string types;
+  const Parameter* parameters;
 };
 
-// As kernels.py packs it. Each argument follows in 8 bytes of its own.
+// As kernels.py packs it. The arguments follow, each at a multiple of 8 bytes.
 struct Launch {
   uint32_t grid[3], block[3];
   uint64_t shared_bytes;
@@ -57,8 +78,18 @@ const Kernel& kernel_at(int index);
 
 }  // namespace kernelyard_shim
 
+// "MANGLED_TYPE:UNIT " for each parameter. The text lasts until the next call.
 KY_EXPORT const char* kernelyard_parameter_types(int index) {
-  return kernelyard_shim::kernel_at(index).types.c_str();
+  static char* text;
+  const kernelyard_shim::Kernel& kernel = kernelyard_shim::kernel_at(index);
+  size_t length = 1;
+  for (int i = 0; i < kernel.count; ++i) length += __builtin_strlen(kernel.parameters[i].type) + 16;
+  delete[] text;
+  char* end = text = new char[length]();
+  for (int i = 0; i < kernel.count; ++i) {
+    end += __builtin_sprintf(end, "%s:%d ", kernel.parameters[i].type, kernel.parameters[i].unit);
+  }
+  return text;
 }
 
 // Returns null, or why the launch failed.
@@ -66,7 +97,11 @@ KY_EXPORT const char* kernelyard_launch(int index, kernelyard_shim::Launch* laun
   const kernelyard_shim::Kernel& kernel = kernelyard_shim::kernel_at(index);
   if (kernel.count > kernelyard_shim::kMaxParameters) return "too many parameters";
   void* arguments[kernelyard_shim::kMaxParameters];
-  for (int i = 0; i < kernel.count; ++i) arguments[i] = reinterpret_cast<uint64_t*>(launch + 1) + i;
+  uint64_t* slot = reinterpret_cast<uint64_t*>(launch + 1);
+  for (int i = 0; i < kernel.count; ++i) {
+    arguments[i] = slot;
+    slot += (kernel.parameters[i].bytes + 7) / 8;
+  }
 #ifndef __HIP__
   if (launch->shared_bytes > 48 * 1024) {  // CUDA grants more only on request, or the launch fails.
     cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, launch->shared_bytes);
