@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from kernelyard.report.drawing import Curve, Mark, Panel, draw
+from kernelyard.report.drawing import MAX_TICKS, TICK_LENGTH, Curve, Mark, Panel, Scale, draw
 from kernelyard.report.history import commit_name, comparable, timeline, title, trend_name
 from kernelyard.report.tables import TIMERS, Line, Tables, case_of
-from kernelyard.report.wording import cautions, headline
-from kernelyard.schema import History, Job, Mode, Trend
+from kernelyard.report.wording import case_name, cautions, headline
+from kernelyard.schema import Case, History, Job, Mode, Trend
 
 
 def job_chart(job: Job, mode: Mode | None) -> str:
@@ -24,12 +24,9 @@ def history_chart(history: History) -> str:
 
 
 def _sizes(name: str, lines: list[Line], tables: Tables, mode: Mode) -> Panel:
-    values = [case_of(line).get(tables.axis, "") for line in lines]
-    sizes = [value for value in values if not isinstance(value, bool | str) and 0 < value < 1e30]
-    numeric = len(sizes) == len(values)
-    places = sizes if numeric else range(len(values))
+    scale, ticks = _axis(list(map(case_of, lines)), tables.line_names)
     curves: dict[Curve, list[Mark]] = defaultdict(list)
-    for x, line in zip(places, lines, strict=True):
+    for (x, _), line in zip(ticks, lines, strict=True):
         for impl, row in line.items():
             if not (row.works and (timing := row.timings.get(mode))):
                 continue
@@ -44,8 +41,20 @@ def _sizes(name: str, lines: list[Line], tables: Tables, mode: Mode) -> Panel:
         best = tables.best(line, mode)
         if best and best.peak_share:
             curves[Curve("measured ceiling", "", "ceiling")].append(Mark(x, best.median_us * best.peak_share))
-    ticks = dict(zip(places, map(str, values), strict=True))
-    return Panel(name, tables.axis, "sizes" if numeric else "names", ticks, curves)
+    return Panel(name, ", ".join(tables.line_names), scale, dict(ticks), curves)
+
+
+def _axis(cases: list[Case], names: list[str]) -> tuple[Scale, list[tuple[float, str]]]:
+    """Each case's place and label."""
+    if len(names) <= 1:
+        values = [case.get(names[0], "-") if names else "" for case in cases]
+        sizes = [value for value in values if not isinstance(value, bool | str) and 0 < value < 1e30]
+        if len(sizes) == len(values):
+            return "sizes", [(size, str(size)) for size in sizes]
+        if len(values) <= MAX_TICKS and all(len(str(value)) <= TICK_LENGTH for value in values):
+            return "names", list(enumerate(map(str, values)))
+    labels = (case_name({name: case[name] for name in names if name in case}) or "-" for case in cases)
+    return "list", list(enumerate(labels))
 
 
 def _jobs(name: str, trends: list[Trend]) -> Panel:

@@ -5,12 +5,13 @@ from itertools import groupby
 from typing import Literal
 
 from kernelyard.report.blocks import Block, Cell, Heading, Paragraph, Table
+from kernelyard.report.layout import names_of
 from kernelyard.report.markdown import as_markdown
 from kernelyard.report.sections import bulleted
 from kernelyard.report.tables import TIMERS, mode_order
 from kernelyard.report.text import as_text
 from kernelyard.report.wording import case_name, figure
-from kernelyard.schema import History, Point, Trend
+from kernelyard.schema import Case, History, Point, Trend
 
 NO_MATCH = (
     "No timings match. Check the suite, each parameter's one value, and any implementation, mode, device "
@@ -40,8 +41,7 @@ def title(history: History) -> str:
 
 def tables(history: History) -> list[Block]:
     if len(history.cases) > 1:
-        rows = [[Cell(case_name(case), link=case)] for case in history.cases]
-        return [Paragraph("Several cases match; choose one."), Table("", [Cell("case")], rows)]
+        return [Paragraph("Several cases match; choose one."), _choices(history.cases)]
     if not history.trends:
         return [Paragraph(NO_MATCH)]
     notes: dict[str, str] = {}
@@ -67,6 +67,14 @@ def tables(history: History) -> list[Block]:
         header = [Cell(text) for text in ("commit", *map(trend_name, trends), "created (UTC)", "job")]
         blocks += [Heading(name), Table("median µs", header, rows)]
     return blocks + bulleted("Warnings", [f"{mark} {text}" for text, mark in notes.items()])
+
+
+def _choices(cases: list[Case]) -> Table:
+    """A column for each name, spelled as -p takes it."""
+    # The store sorts names by the alphabet. Text, such as a layer's name, is what people look for.
+    names = sorted(names_of(cases), key=lambda name: not any(isinstance(c.get(name), str) for c in cases))
+    rows = [[Cell(f"{n}={case[n]}", link=case) if n in case else Cell("") for n in names] for case in cases]
+    return Table("", [Cell("case"), *(Cell("") for _ in names[1:])], rows)
 
 
 def comparable(history: History) -> dict[str, list[Trend]]:

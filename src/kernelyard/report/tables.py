@@ -1,9 +1,10 @@
-"""Arranges rows as tables: a block for the leading parameters, a line for the last, a column each."""
+"""Arranges rows as tables: a line for each case, a column for each implementation, and blocks of lines."""
 
 from collections.abc import Callable
 from functools import partial
 
 from kernelyard.report.blocks import Block, Bullets, Cell, Heading, Paragraph, Table, Tone
+from kernelyard.report.layout import key_of, line_names, names_of
 from kernelyard.report.ranking import ranks, usual_timer
 from kernelyard.report.wording import case_name, figure, ratio
 from kernelyard.schema import MODES, Case, Job, Mode, Row, Timer, Timing
@@ -49,14 +50,14 @@ class Tables:
         self._skipped = [row for row in job.rows if row.impl not in ran]
         self._impls = list(dict.fromkeys(row.impl for row in self.rows))
 
-        names = list(dict.fromkeys(name for row in self.rows for name in row.params))
-        varying = [name for name in names if len({repr(row.params.get(name)) for row in self.rows}) > 1]
-        self.axis = (varying or names or [""])[-1]
-        self.blocks: dict[str, dict[str, Line]] = {}
+        cases = list({repr(row.params): row.params for row in self.rows}.values())
+        self.line_names = line_names(cases)
+        leading = [name for name in names_of(cases) if name not in self.line_names]
+        self.blocks: dict[str, dict[tuple[str, ...], Line]] = {}
         for row in self.rows:
-            leading = {name: row.params[name] for name in names if name in row.params and name != self.axis}
-            lines = self.blocks.setdefault(case_name(leading), {})
-            lines.setdefault(repr(row.params.get(self.axis)), {})[row.impl] = row
+            title = case_name({name: row.params[name] for name in leading if name in row.params})
+            lines = self.blocks.setdefault(title, {})
+            lines.setdefault(key_of(row.params, self.line_names), {})[row.impl] = row
 
     def statuses(self) -> list[Block]:
         return self._tables(lambda row, line: Cell(row.status))
@@ -113,8 +114,10 @@ class Tables:
         tables: list[Block] = []
         for title, by_value in self.blocks.items():
             lines = list(by_value.values())
-            values = [Cell(str(case.get(self.axis, "-")), link=case) for case in map(case_of, lines)]
-            columns = [[Cell(self.axis), *values]] if self.axis else []
+            columns = [
+                [Cell(name), *(Cell(str(case.get(name, "-")), link=case) for case in map(case_of, lines))]
+                for name in self.line_names
+            ]
             for impl in self._impls:
                 cells = [cell_or_status(line.get(impl), line) for line in lines]
                 columns.append([Cell(impl, self._work_marks(impl, lines) if mode else ""), *cells])
