@@ -12,7 +12,10 @@ inputs:
     description: bench; test, for checks without timing; or run, for the command that follows "--" in args.
     default: bench
   suite:
-    description: A built-in suite, or a .py path inside the source.
+    description: A built-in suite, a .py path inside the source, or a problem's folder or .json file.
+    default: ""
+  cases:
+    description: A JSON, JSON Lines or CSV file of cases, which replace the suite's list.
     default: ""
   source:
     description: The directory to send.
@@ -20,6 +23,9 @@ inputs:
   baseline:
     description: The ref or directory that bench compares with. Empty for no comparison.
     default: ${{ github.event.pull_request.base.sha }}
+  max-slowdown:
+    description: The slowdown that fails a row, as 0.05 or 5%. Empty for 3%.
+    default: ""
   args:
     description: More options for the command, quoted as in a shell. Nothing in them is expanded.
     default: ""
@@ -51,6 +57,8 @@ runs:
         KERNELYARD_TOKEN: ${{ inputs.token }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_SUITE: ${{ inputs.suite }}
+        INPUT_CASES: ${{ inputs.cases }}
+        INPUT_MAX_SLOWDOWN: ${{ inputs.max-slowdown }}
         INPUT_SOURCE: ${{ inputs.source }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGS: ${{ inputs.args }}
@@ -73,11 +81,16 @@ runs:
                 refuse(f"The input `{name}` is empty. A pull request from a fork gets no secrets.")
         if (command := given("INPUT_COMMAND")) not in ("bench", "test", "run"):
             refuse("The input `command` must be bench, test or run.")
-        if command == "run" and given("INPUT_SUITE"):
-            refuse("The input `suite` does not go with run: give the command in `args`, after --.")
+        for name in ("suite", "cases"):
+            if command == "run" and given(f"INPUT_{name.upper()}"):
+                refuse(f"The input `{name}` does not go with run: give the command in `args`, after --.")
         args = [command, "--format=md", f"--source={given('INPUT_SOURCE')}"]
         if command == "bench" and given("INPUT_BASELINE"):
             args.append(f"--baseline={given('INPUT_BASELINE')}")
+        if command == "bench" and given("INPUT_MAX_SLOWDOWN"):
+            args.append(f"--max-slowdown={given('INPUT_MAX_SLOWDOWN')}")
+        if given("INPUT_CASES"):
+            args.append(f"--cases={given('INPUT_CASES')}")
         try:
             args += shlex.split(given("INPUT_ARGS"))
         except ValueError as error:

@@ -94,6 +94,14 @@ def test_inputs_are_never_run_as_code(server, tmp_path):
     assert not (tmp_path / "checkout/ran").exists()
 
 
+@pytest.mark.slow
+def test_cases_and_a_percentage_reach_the_job(server, tmp_path):
+    inputs = {"cases": "my shapes.csv", "max-slowdown": "5%", "baseline": ""}
+    assert Runner(tmp_path, server, {"my shapes.csv": "n\n8\n24\n"}, **inputs).borrow_client().gate()[0] == 0
+    request = server.client.jobs(limit=1)[0].request
+    assert (request.cases, request.max_slowdown) == ([{"n": 8}, {"n": 24}], 0.05)
+
+
 def test_a_command_returns_its_files_and_its_output_stays_text(server, tmp_path, capfd):
     args = "--device cpu --collect 'out/*' --output results -- sh bench.sh"
     script = {"bench.sh": "echo '::error::planted'; mkdir out; echo 42 > out/us.csv"}

@@ -15,6 +15,7 @@ import pytest
 from kernelyard.cli.flags import baseline_form, locate_suite, parse_params
 from kernelyard.errors import Refused
 from kernelyard.node import Node
+from kernelyard.schema import Request
 from kernelyard.settings import Settings
 from tests.jobs import source
 from tests.serving import Server, environment, until
@@ -167,6 +168,48 @@ def test_parameters_as_people_type_them():
         "dtype": ["float16"],
         "eps": [1e-6],
     }
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("1,024", "1024"), ("8,4,096", "4096"), ("1,000,000", "1000000")]
+)
+def test_a_thousands_separator_is_not_taken_for_two_values(typed, meant):
+    with pytest.raises(Refused, match=f"write {meant} for"):
+        parse_params([f"n={typed}"])
+    assert parse_params(["n=16,256,0,0.05"]) == {"n": [16, 256, 0, 0.05]}
+
+
+@pytest.mark.parametrize(("typed", "share"), [("5%", 0.05), (" 0.7 % ", 0.007), ("0.05", 0.05), ("5", 5)])
+def test_a_slowdown_may_be_a_percentage(typed, share):
+    assert Request(max_slowdown=typed).max_slowdown == share
+
+
+@pytest.mark.slow
+def test_a_files_cases_take_their_types_on_the_node_which_names_a_bad_cell(server, tmp_path):
+    (tmp_path / "suite.py").write_text(source({"n": [64], "causal": [True]}, add="pass")["files"]["suite.py"])
+    arguments = [
+        "test",
+        "suite.py",
+        "--cases",
+        "n.csv",
+        "-p",
+        "causal=no",
+        "--device",
+        "cpu",
+        "--format",
+        "json",
+    ]
+    (tmp_path / "n.csv").write_text('Our shapes\n\nN\n1e3\n"4,096"\n')
+    job = json.loads(kernelyard(*arguments, cwd=tmp_path, env=server.client_env).stdout)
+    assert repr([row["params"] for row in job["rows"]]) == repr(
+        [{"causal": False, "n": n} for n in (1000, 4096)]
+    )
+    (tmp_path / "n.csv").write_text("n\n8\n\n4k\n")
+    done = kernelyard(*arguments, cwd=tmp_path, env=server.client_env)
+    assert (done.returncode, "n.csv, line 4, column 1 (n): n cannot be" in done.stdout) == (1, True)
+    (tmp_path / "n.csv").write_text("batch,hidden\n8,4k\n")
+    done = kernelyard("test", "--cases", "n.csv", cwd=tmp_path, env=server.client_env)
+    assert (done.returncode, "n.csv, line 2, column 2 (hidden)" in done.stderr) == (2, True)
 
 
 def test_a_suite_is_found_from_here_or_from_the_source(tmp_path, monkeypatch):

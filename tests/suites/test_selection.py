@@ -41,7 +41,7 @@ def test_a_name_of_the_list_selects_from_it(params, places):
 
 
 def test_a_requests_list_replaces_the_suites_and_may_set_any_parameter():
-    cases = [{"m": "1e3", "k": 2, "dtype": "fp8"}, {"m": 3, "k": 4}, {"k": 4, "m": 3}]
+    cases = [{"m": "1e3", "K": 2, "dtype": "fp8"}, {"m": 3, "k": 4}, {"k": 4, "m": 3}]
     assert select(GEMM, cases=cases) == [
         {"m": 1000, "k": 2, "dtype": "fp8"},
         {"m": 3, "k": 4, "dtype": "bf16"},
@@ -61,8 +61,8 @@ def test_a_built_in_suite_takes_a_list():
     [
         ({"params": {"m": [16, 17]}}, "no case has m=17; the list has 16, 8192"),
         ({"params": {"m": 8192, "k": 512}}, "m=8192 and k=512"),
-        ({"cases": [{"m": 1, "k": 1}, {"m": 1, "k": "4k"}]}, "case 2, 'k'.*\"4k\".*whole number"),
-        ({"cases": [{"m": 1, "K": 1}]}, "no parameter 'K'; valid: dtype, m, k, bias"),
+        ({"cases": [{"m": 1, "k": 1}, {"m": 1, "k": "4k"}]}, 'case 2 .* k:.*"4k".*whole number'),
+        ({"cases": [{"m": 1, "n": 1}]}, "no parameter 'n'; valid: dtype, m, k, bias"),
         ({"cases": [{"m": 1}]}, "case 1.*needs a value for k"),
         ({"cases": [{"m": m, "k": 1} for m in range(1001)]}, "2002 cases is over the limit of 2000"),
     ],

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from kernelyard.errors import Refused
 from kernelyard.schema import MAX_CASES, MODES, Case, History, Input, Job, Mode, Point, Trend, Value
+from kernelyard.suites.values import as_one_of, guess
 from kernelyard_service.pairs import Pairs, split
 from kernelyard_service.storage.database import Database, jobs, labelled, labels, points, trends
 
@@ -87,12 +88,11 @@ def _cases(connection: sa.Connection, wanted: Selection) -> dict[str, Case]:
 
 
 def _is_spelled(value: Value, text: str) -> bool:
-    if isinstance(value, float):
-        try:
-            return value == float(text)
-        except ValueError:
-            return False
-    return text in (str(value).strip(), json.dumps(value))
+    if isinstance(value, str):
+        return text in (value.strip(), json.dumps(value))
+    if isinstance(value, bool) and not text.isalpha():  # Another job may have had the number 1 here.
+        return False
+    return as_one_of(guess(text), {type(value)}) == value
 
 
 def _trends(connection: sa.Connection, wanted: Selection, params: str) -> list[Trend]:

@@ -1,17 +1,20 @@
 """From what people type to the parts of a request."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from kernelyard.errors import Refused
-from kernelyard.schema import Grid, Value
+from kernelyard.schema import Grid
 from kernelyard.sources import pack
 from kernelyard.sources.git import GitFailed, git
+from kernelyard.suites.validation import SUFFIXES
+from kernelyard.suites.values import guess
 
 GIT_URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
+# Only a leading zero gives it away: 16,384 is also two sizes.
+THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}(,[1-9]\d\d)*(,0\d\d)+(?![\w.])")
 
 
 def listed(entries: list[str] | None) -> list[str] | None:
@@ -31,13 +34,18 @@ def pairs(flag: str, entries: Iterable[str] | None) -> list[tuple[str, str]]:
 def parse_params(entries: list[str] | None) -> Grid:
     grid: Grid = {}
     for name, values in pairs("-p", entries):
-        grid.setdefault(name, []).extend(map(_value, listed([values.strip().strip("[]")]) or ()))
+        if grouped := THOUSANDS.search(values):
+            raise Refused(
+                f"-p {name}={values}: commas separate values, so write {grouped[0].replace(',', '')} "
+                f"for {grouped[0]}"
+            )
+        grid.setdefault(name, []).extend(map(guess, listed([values.strip().strip("[]")]) or ()))
     return grid
 
 
 def locate_suite(suite: str | None, source: str | None) -> tuple[str | None, str | None]:
     """A suite's file as a path inside the source, and the source: by default, the working directory."""
-    if not (suite and suite.endswith(".py")) or (source and GIT_URL.match(source)):
+    if not (suite and suite.endswith(SUFFIXES)) or (source and GIT_URL.match(source)):
         return suite, source
     root = Path(source or ".").expanduser().resolve()
     found = [path.resolve() for path in (root / suite, Path(suite).expanduser()) if path.is_file()]
@@ -68,11 +76,3 @@ def _is_ref(directory: Path, name: str) -> bool:
     with suppress(GitFailed, Refused, OSError):
         return bool(git(directory, "show-ref", "--", name))
     return False
-
-
-def _value(text: str) -> Value:
-    with suppress(ValueError):
-        value = json.loads(text.lower() if text in ("True", "False") else text)
-        if isinstance(value, Value):
-            return value
-    return text

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from kernelyard.cli.case_files import CaseFile, read_cases
 from kernelyard.cli.common import Exit, Server, connect, print_report, save
 from kernelyard.cli.flags import baseline_form, listed, locate_suite, pairs, parse_params, source_form
+from kernelyard.cli.problems import find_problem, gather_problem
 from kernelyard.cli.running import RunOptions, run_here, run_there
 from kernelyard.errors import Refused
 from kernelyard.report import render
@@ -44,9 +46,16 @@ Junit = Annotated[Path | None, option("Also write JUnit here.", metavar="FILE")]
 
 def run(
     context: typer.Context,
-    suite: Annotated[str | None, Argument(help="A built-in suite, or a .py file. Default: rmsnorm.")] = None,
+    suite: Annotated[
+        str | None,
+        Argument(help="A built-in suite, a .py file, or a problem's folder or .json file. Default: rmsnorm."),
+    ] = None,
     param: Annotated[
-        list[str] | None, option("Replace a parameter's values.", "--param", "-p", metavar="NAME=A,B")
+        list[str] | None,
+        option("Replace a parameter's values, or select cases.", "--param", "-p", metavar="NAME=A,B"),
+    ] = None,
+    cases: Annotated[
+        Path | None, option("Replace the suite's list of cases: JSON, JSON Lines or CSV.", metavar="FILE")
     ] = None,
     impl: Annotated[list[str] | None, option("An implementation to run.", metavar="NAME")] = None,
     mode: Annotated[
@@ -59,7 +68,9 @@ def run(
     requirement: Requirement = None,
     build: Build = None,
     baseline: Annotated[str | None, option("The code to compare with.", metavar="DIR|REF")] = None,
-    max_slowdown: Annotated[float | None, option("The slowdown that fails a row. Default: 0.03.")] = None,
+    max_slowdown: Annotated[
+        str | None, option("The slowdown that fails a row, as 0.05 or 5%. Default: 3%.", metavar="SHARE")
+    ] = None,
     allow_broken_baseline: Annotated[
         bool, option("Pass if the baseline cannot be built or run.", "--allow-broken-baseline")
     ] = False,
@@ -83,12 +94,19 @@ def run(
     svg: Annotated[Path | None, option("Also write the chart here.", metavar="FILE")] = None,
     server: Server = None,
 ) -> None:
+    case_file = read_cases(cases) if cases else None
+    if problem := find_problem(suite, source):
+        suite = str(problem)
+        if not (source or ref or baseline or build):
+            source = context.with_resource(tempfile.TemporaryDirectory())
+            suite = gather_problem(problem, Path(source))
     suite, source = locate_suite(suite, source)
     if source is None and (baseline or ref or pytest is not None or env or requirement or build):
         source = "."
     fields: dict[str, object] = {
         "suite": suite,
         "params": parse_params(param),
+        "cases": case_file and case_file.cases,
         "impls": listed(impl),
         "modes": listed(mode),
         "device": device,
@@ -107,7 +125,7 @@ def run(
     }
     sources = Sources(source, ref, env, requirement, build, baseline) if source else None
     kind: Kind = "test" if context.info_name == "test" else "bench"
-    submit(kind, fields, sources, RunOptions(server, output), format, junit, svg)
+    submit(kind, fields, sources, RunOptions(server, output), format, junit, svg, case_file)
 
 
 @dataclass(frozen=True)
@@ -141,6 +159,7 @@ def submit(
     format: Format,
     junit: Path | None,
     svg: Path | None = None,
+    case_file: CaseFile | None = None,
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
     if options.output:  # Tried before the job, whose files would be lost.
@@ -151,9 +170,13 @@ def submit(
         uploads = Path(directory)
         fields |= sources.packed(uploads) if sources else {}
         request = Request.model_validate({name: value for name, value in fields.items() if value is not None})
-        job, interrupted = (run_there if options.server else run_here)(
-            Job(kind=kind, request=request), uploads, options
-        )
+        run_job = run_there if options.server else run_here
+        try:
+            job, interrupted = run_job(Job(kind=kind, request=request), uploads, options)
+        except Refused as refusal:
+            raise Refused(case_file.located(str(refusal)) if case_file else str(refusal)) from None
+    if case_file and job.error:
+        job.error.message = case_file.located(job.error.message)
     print_report(_report(job, format, options.server))
     if junit:
         save(junit, render(job, "junit").encode())

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 MAX_CASES = 2000
+MAX_VALUE_LENGTH = 256
 MAX_FILES, MAX_FILE_BYTES = 500, 256 << 20
 """What one job keeps, in all."""
 
@@ -69,8 +70,8 @@ def _limit_count(count: int) -> None:
 
 def _limit_lengths(pairs: Iterable[tuple[str, Value]]) -> None:
     for name, value in pairs:
-        if len(str(value)) > 256:
-            raise ValueError(f"a value of {name} is over the limit of 256 characters")
+        if len(str(value)) > MAX_VALUE_LENGTH:
+            raise ValueError(f"a value of {name} is over the limit of {MAX_VALUE_LENGTH} characters")
 
 
 class Model(BaseModel):
@@ -114,7 +115,7 @@ class Request(Input):
     """What to run. Every field is optional."""
 
     suite: Name = "rmsnorm"
-    """A built-in suite, or a .py path inside the source."""
+    """A built-in suite, or the path inside the source of a .py file or of a problem's .json file."""
     params: dict[Name, Annotated[list[Value], Field(min_length=1)]] = Field(default={}, max_length=32)
     """Values that replace the suite's own, or that select from a list of cases which has the name."""
     cases: Annotated[list[ListedCase], Field(min_length=1, max_length=MAX_CASES)] | None = None
@@ -130,7 +131,10 @@ class Request(Input):
     baseline: Source | None = None
     """The code to compare with."""
     max_slowdown: float = Field(default=0.03, ge=0, le=100)
-    """A row fails the job if it is, with confidence, slower than the baseline by more than this share."""
+    """A row fails the job if it is, with confidence, slower than the baseline by more than this share.
+
+    Text such as "5%" is taken too.
+    """
     allow_broken_baseline: bool = False
     """Pass without a comparison if the baseline cannot be built or run."""
     time_wrong: bool = False
@@ -183,6 +187,13 @@ class Request(Input):
         if cases and not any(params.keys() & case.keys() for case in cases):  # Else `params` selects.
             _limit_count(len(cases) * math.prod(map(len, params.values())))
         return cases
+
+    @field_validator("max_slowdown", mode="before")
+    @classmethod
+    def _percentage(cls, share: Any) -> Any:
+        if isinstance(share, str) and share.strip().endswith("%"):
+            return f"{share.strip()[:-1].strip()}e-2"  # Dividing would make 0.7% 0.006999999999999999.
+        return share
 
     @field_validator("collect")
     @classmethod

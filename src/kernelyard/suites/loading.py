@@ -8,6 +8,8 @@ from pathlib import Path
 from kernelyard.errors import Refused
 from kernelyard.suites import kernelbench
 from kernelyard.suites.catalog import BUILT_IN
+from kernelyard.suites.problems.adapter import adapt
+from kernelyard.suites.problems.files import read_problem
 from kernelyard.suites.suite import Suite
 
 
@@ -16,6 +18,8 @@ def load_suite(name: str) -> Suite:
     if name in BUILT_IN:
         built_in: Suite = importlib.import_module(f"kernelyard.suites.{name}").suite
         return built_in
+    if name.endswith(".json"):
+        return adapt(read_problem(Path(name)))
     path = Path(name).absolute()
     sys.path.insert(0, str(path.parent))
     names = _run_file(path)

@@ -2,11 +2,15 @@
 
 import itertools
 import math
+import re
 from functools import cache
 
 from kernelyard.errors import Refused
 from kernelyard.schema import MAX_CASES, Case, Grid, Request, SuiteInfo, Value
 from kernelyard.suites.values import Parameter, spelled
+
+BAD_CASE = re.compile(r"case (?P<number>\d+) of the request, at (?P<name>.*?): ")
+"""How a refusal starts, so that the command line can put a file's line and column in its place."""
 
 
 def select_cases(info: SuiteInfo, request: Request, *, cpu: bool) -> list[Case]:
@@ -56,20 +60,21 @@ def _typed(info: SuiteInfo, request: Request) -> tuple[Grid, list[Case]]:
     asked = {name: list(map(parameter(name).typed, values)) for name, values in request.params.items()}
     if request.cases is None:
         return asked, info.cases
-    in_list = {name for case in request.cases for name in case}
-    crossed = info.params.keys() | (asked.keys() - in_list)
+    by_letters = {name.lower(): name for name in valid}  # A spreadsheet's header may have M for m.
+    in_list = {name.lower() for case in request.cases for name in case}
+    crossed = info.params.keys() | {name for name in asked if name.lower() not in in_list}
     listed: list[Case] = []
     for number, case in enumerate(request.cases, 1):
         listed.append({})
         try:
             for name, value in case.items():
-                listed[-1][name] = parameter(name).typed(value)
+                own_name = name if name in valid else by_letters.get(name.lower(), name)
+                listed[-1][own_name] = parameter(own_name).typed(value)
             for name in info.required_params:
-                if name not in case and name not in crossed:
+                if name not in listed[-1] and name not in crossed:
                     raise Refused(f"suite {info.name} needs a value for {name}")
         except Refused as refusal:
-            # The command line turns this prefix into a line and a column of its file.
-            raise Refused(f"case {number}, {name!r}: {refusal}") from None
+            raise Refused(f"case {number} of the request, at {name}: {refusal}") from None
     return asked, listed
 
 

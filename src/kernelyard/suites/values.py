@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 from kernelyard.errors import Refused
@@ -12,6 +12,9 @@ from kernelyard.schema import SuiteInfo, Value
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
 _NUMBER = re.compile(r"[+-]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
+_GROUPED = re.compile(
+    r"-?[1-9]\d{0,2}(?P<separator>[,.'\s])\d{3}((?P=separator)\d{3})*(?P<fraction>[.,]\d+)?"
+)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in double quotes"}
 
 
@@ -19,7 +22,7 @@ def guess(text: str) -> Value:
     """What a client makes of text, before the suite is known. Double quotes keep it text."""
     with suppress(ValueError, RecursionError):
         value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-        if isinstance(value, Value):
+        if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
             return value
     return text
 
@@ -42,7 +45,9 @@ class Parameter:
 
     def typed(self, given: Value) -> Value:
         """Raises Refused, saying what is valid."""
-        value = self._converted(given)
+        value = self._own[given] if given in self._own else as_one_of(given, self._kinds)
+        if value is None and self._allows_fractions and int in self._kinds:
+            value = as_one_of(given, {float})
         if self._range:
             least, most = self._range
             valid, fits = (
@@ -57,22 +62,34 @@ class Parameter:
             raise Refused(f"{self.name} cannot be {spelled([given])}; valid: {valid}")
         return value
 
-    def _converted(self, given: Value) -> Value | None:
-        kinds = self._kinds
-        if given in self._own:
-            return self._own[given]
-        if not kinds or type(given) in kinds:
-            return given
-        text = str(given).strip().lower()
-        if bool in kinds and text in _TRUTHS:
-            return _TRUTHS[text]
-        if _NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
-            if int in kinds and number.is_integer():
-                return int(text if text.isdecimal() else number)
-            if float in kinds or (int in kinds and self._allows_fractions):
-                return number
-        # How a fraction was spelled is lost, so it cannot become text again.
-        return text if str in kinds and not isinstance(given, float) else None
+
+def as_one_of(given: Value, kinds: Set[type]) -> Value | None:
+    """None if no such type can hold it."""
+    if not kinds or type(given) in kinds:
+        return given
+    text = str(given).strip().lower()
+    if bool in kinds and text in _TRUTHS:
+        return _TRUTHS[text]
+    digits = _plain_digits(text, whole=float not in kinds) if isinstance(given, str) else text
+    if _NUMBER.fullmatch(digits) and math.isfinite(number := float(digits)):
+        if int in kinds and number.is_integer():
+            return int(digits if digits.isdecimal() else number)
+        if float in kinds:
+            return number
+    # How a fraction was spelled is lost, so it cannot become text again.
+    return text if str in kinds and not isinstance(given, float) else None
+
+
+def _plain_digits(text: str, whole: bool) -> str:
+    """Undoes a spreadsheet's 4,096 and 0,5. For a fraction, 4,096 could be either, so it is left."""
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if grouped := _GROUPED.fullmatch(text):
+        separator = grouped["separator"]
+        is_clear = whole or separator not in ".," or text.count(separator) > 1 or grouped["fraction"]
+        if not is_clear:
+            return text
+        text = text.replace(separator, "")
+    return text.replace(",", ".")
 
 
 def spelled(values: Sequence[Value], limit: int = 20) -> str:

@@ -87,6 +87,15 @@ def test_a_case_is_found_as_people_type_it(tmp_path, find):
         find(param=["size=8"])
 
 
+def test_a_list_of_shapes_with_different_names(tmp_path, find):
+    cases = [{"layer": "qkv", "m": 1000}, {"layer": "up", "m": 16, "bias": False}]
+    keep(tmp_path, job(*(row(us, params=case) for us, case in enumerate(cases, 1))))
+    assert medians(find(param=["m=1e3"], mode="cold")) == [[1]]
+    assert medians(find(param=["bias=NO"], mode="cold")) == [[2]]
+    lines = [line.split() for line in render_history(find(), "text").splitlines()[-2:]]
+    assert lines == [["layer=qkv", "m=1000"], ["layer=up", "m=16", "bias=False"]]
+
+
 def test_a_suites_path_is_found_however_it_is_spelled(tmp_path, find):
     keep(tmp_path, job(row(1), suite="suite.py"), job(row(2), suite="./suite.py"))
     for suite in ("suite.py", "./suite.py "):
