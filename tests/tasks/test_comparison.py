@@ -18,7 +18,7 @@ def test_only_a_slower_row_is_a_regression(node):
     assert [change.verdict for change in changes.values()] == ["slower", "faster", "same"]
     assert changes["a"].low < changes["a"].ratio < changes["a"].high
     assert (job.state, job.error.kind) == ("failed", "regression")
-    assert job.error.message.endswith("by over 3% plus the timer's margin of 15%; the first is a (n=64)")
+    assert job.error.message.endswith("by over 3%; the first is a (n=64)")
 
 
 @pytest.mark.slow
@@ -53,6 +53,7 @@ def test_max_slowdown_moves_the_gate(node):
     job, _ = run(node, source=source(a=SLOW), baseline=source(a=QUICK), max_slowdown=20)
     assert (job.state, job.rows[0].timings["call"].change.verdict) == ("passed", "slower")
     assert "only if it is slower by over 2000% plus the timer's margin of 15%" in job.warnings[0]
+    assert "20 lets a row be 2000% slower. For 20%, give 0.2" in job.warnings[1]
 
 
 def test_a_lost_row_fails_and_a_new_one_is_listed(node):

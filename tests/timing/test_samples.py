@@ -1,10 +1,11 @@
 """The statistics, on simulated rounds with a known truth."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
-from kernelyard.timing.intervals import median_interval
+from kernelyard.timing.intervals import median_interval, sequential_interval, sequential_values_needed
 from kernelyard.timing.samples import Gate, Samples, Turn
 
 
@@ -13,8 +14,8 @@ def turn(rng, truth, noise):
     return Turn(samples_us=[truth * outlier * rng.lognormvariate(0, noise)], timer="graph")
 
 
-def compare(rng, ratio, noise, rows=6):
-    samples = Samples("impl", "cold", gate=Gate("cold", 0.03, rows))
+def compare(rng, ratio, noise, rows=6, max_slowdown=0.03):
+    samples = Samples("impl", "cold", gate=Gate("cold", max_slowdown, rows))
     while not samples.finished():
         samples.turns.append(turn(rng, 10 * ratio, noise))
         samples.baseline_turns.append(turn(rng, 10, noise))
@@ -57,5 +58,59 @@ def test_five_percent_is_caught_despite_outliers():
 
 def test_a_job_of_many_rows_needs_more_evidence_for_each():
     rng = random.Random(3)
-    assert len(compare(rng, 2, 0, rows=1).turns) == 6
-    assert len(compare(rng, 2, 0, rows=1000).turns) == 15
+    assert len(compare(rng, 2, 0, rows=1).turns) == 7
+    assert len(compare(rng, 2, 0, rows=1000).turns) == 17
+
+
+def test_an_interval_taken_after_every_value_seldom_misses_even_once():
+    rng = random.Random(4)
+
+    def ever_misses(interval):
+        values = [rng.lognormvariate(0, 1) for _ in range(60)]
+        looks = (interval(values[:count]) for count in range(sequential_values_needed(), len(values)))
+        return any(not look.low <= 1 <= look.high for look in looks)
+
+    assert sum(ever_misses(sequential_interval) for _ in range(300)) < 0.05 * 300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "noise"), [(1, 0.002), (1, 0.05), (6, 0.02)])
+def test_false_alarms_stay_under_five_percent_at_exactly_the_allowed_slowdown(rows, noise):
+    rng, jobs = random.Random(5), 600 // rows
+
+    def fails():
+        return any(compare(rng, 1.005, noise, rows, 0.005).timing().change.regression for _ in range(rows))
+
+    assert sum(fails() for _ in range(jobs)) < 0.05 * jobs
+
+
+@pytest.mark.parametrize(("ratio", "max_slowdown"), [(1.01, 0.005), (1.035, 0.03)])
+def test_half_a_percent_over_the_allowed_slowdown_is_caught(ratio, max_slowdown):
+    rng = random.Random(6)
+    changes = [compare(rng, ratio, 0.002, 6, max_slowdown).timing().change for _ in range(50)]
+    assert sum(change.regression for change in changes) >= 45
+
+
+@pytest.mark.parametrize("noise", [0.001, 0.02])
+def test_the_smallest_slowdown_caught_is_where_the_same_rounds_begin_to_fail(noise):
+    samples = compare(random.Random(7), 1, noise)
+    to_the_edge = (1 + samples.smallest_caught()) / samples.timing().change.ratio
+
+    def fails(factor):
+        turns = [Turn(samples_us=[each.samples_us[0] * factor], timer="graph") for each in samples.turns]
+        return replace(samples, turns=turns).timing().change.regression
+
+    assert fails(to_the_edge * 1.0001)
+    assert not fails(to_the_edge * 0.9999)
+
+
+@pytest.mark.parametrize(("mode", "timer"), [("cold", "graph"), ("call", "events"), ("call", "wall")])
+def test_a_ratio_agrees_with_the_two_times_beside_it_on_a_busy_host(mode, timer):
+    rng = random.Random(8)
+    for rounds in range(3, 30):
+        ours, theirs = ([least * rng.lognormvariate(0, 1) for _ in range(rounds)] for least in (1695, 365))
+        turns, baseline = ([Turn(samples_us=[us], timer=timer) for us in side] for side in (ours, theirs))
+        timing = Samples("impl", mode, turns, Gate("cold", 0.03, 1), baseline).timing()
+        assert timing.change.ratio == pytest.approx(timing.median_us / timing.change.baseline_us)
+        assert timing.change.low < timing.change.ratio < timing.change.high
+        assert min(theirs) * 0.9999 <= timing.change.baseline_us <= max(theirs) * 1.0001

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from kernelyard.schema import Job, Mode, Row, Timer
+from kernelyard.schema import Job, Mode, Row, Timer, Timing
+from kernelyard.timing.samples import repeatability
 
 
 def usual_timer(job: Job, mode: Mode) -> Timer:
@@ -22,9 +23,15 @@ def ranks(rows: Collection[Row], mode: Mode, usual: Timer) -> dict[str, int]:
     rivals = [impl for impl, timing in timings.items() if timing.timer == timer]
     rivals.sort(key=lambda impl: timings[impl].median_us)
     return {
-        impl: 1 if timings[impl].low_us <= timings[rivals[0]].high_us else place
+        impl: 1 if _ties(timings[impl], timings[rivals[0]], mode) else place
         for place, impl in enumerate(rivals, 1)
     }
+
+
+def _ties(timing: Timing, fastest: Timing, mode: Mode) -> bool:
+    """One noisy round can widen an interval over a time that is plainly another, so the two must be close."""
+    close = timing.median_us <= fastest.median_us * (1 + repeatability(mode, timing.timer)) ** 2
+    return close and timing.low_us <= fastest.high_us
 
 
 def add_ranks(job: Job) -> None:

@@ -1,15 +1,25 @@
 """One implementation in one mode, over the rounds of a case: when it has enough, and what it then says."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median
 from typing import Literal
 
 from kernelyard.schema import Change, Mode, Model, Timer, Timing
-from kernelyard.timing.intervals import ALPHA, Interval, median_interval, values_needed
+from kernelyard.timing.intervals import (
+    ALPHA,
+    Interval,
+    median_interval,
+    sequential_interval,
+    sequential_values_needed,
+    values_needed,
+)
 
 # How far two runs of the same code differ. No interval is narrower, however well its own rounds agree.
 GRAPH_REPEATABILITY = {"cold": 0.01, "hot": 0.025}
 REPEATABILITY: dict[Timer, float] = {"profiler": 0.03, "events": 0.06, "wall": 0.15}
+# Rounds taken side by side do better. On an H100, 36 such ratios of identical code lay within 0.26% of 1.
+PAIRED_COLD_REPEATABILITY = 0.003
 
 CALL_ROUNDS = 3
 MAX_ROUNDS = 200
@@ -17,11 +27,17 @@ MAX_ROUNDS = 200
 RESOLUTION_US = 0.02
 # Time spent sampling, past which a row settles for the interval that it has.
 BUDGET_S = {"cold": 1.0, "hot": 0.1}
-GATE_BUDGET_S = 1.5
+GATE_BUDGET_S = 1.2
+# A row that passes the gate is sampled until its ratio is known to this share of the allowed slowdown.
+GATE_PRECISION = 1 / 6
 
 
 def repeatability(mode: Mode, timer: Timer) -> float:
     return GRAPH_REPEATABILITY[mode] if timer == "graph" else REPEATABILITY[timer]
+
+
+def paired_repeatability(mode: Mode, timer: Timer) -> float:
+    return PAIRED_COLD_REPEATABILITY if (mode, timer) == ("cold", "graph") else repeatability(mode, timer)
 
 
 class Turn(Model):
@@ -31,6 +47,10 @@ class Turn(Model):
     timer: Timer
     calls: int = 1
     """How many calls each sample is the mean of."""
+
+    @cached_property
+    def median_us(self) -> float:
+        return max(median(self.samples_us), 1e-3)  # Events around no work at all can read zero.
 
 
 @dataclass(frozen=True)
@@ -43,8 +63,8 @@ class Gate:
 
     @property
     def alpha(self) -> float:
-        """Bonferroni's correction: the chance of any false alarm in the job stays under 5%."""
-        return min(ALPHA, 0.05 / self.rows)
+        """Bonferroni's correction: the whole job is no more likely to raise a false alarm than one row."""
+        return ALPHA / self.rows
 
 
 @dataclass
@@ -60,7 +80,7 @@ class Samples:
     def finished(self) -> bool:
         rounds = len(self.turns)
         if self.gate and self.gate.mode == self.mode:
-            if rounds < values_needed(self.gate.alpha):
+            if rounds < sequential_values_needed(self.gate.alpha):
                 return False
             return self._settled(self.gate) or rounds >= MAX_ROUNDS or self.spent_s > GATE_BUDGET_S
         if self.mode == "call":
@@ -81,16 +101,23 @@ class Samples:
             timer=self.turns[0].timer,
         )
         if gate := self.gate:
-            ratio = self._ratio()
+            ratio = self._ratio().at_least(self._ratio_floor)
             timing.change = Change(
                 ratio=ratio.middle,
                 low=ratio.low,
                 high=ratio.high,
                 verdict=self._verdict(gate),
-                baseline_us=self._time(self.baseline_turns).middle,
+                baseline_us=time.middle / ratio.middle,
                 regression=self._regressed(gate),
             )
         return timing
+
+    def smallest_caught(self) -> float | None:
+        """The least slowdown at which these rounds, with their noise, would fail the gate."""
+        if not self.gate or self.gate.mode != self.mode:
+            return None
+        ratio = self._ratio(self.gate.alpha).at_least(self._ratio_floor)
+        return (1 + self.gate.max_slowdown) * ratio.middle / ratio.low - 1
 
     @property
     def _repeatability(self) -> float:
@@ -102,34 +129,38 @@ class Samples:
             return Interval(min(medians), min(medians), max(medians)).at_least(self._repeatability)
         return median_interval(medians).at_least(self._repeatability)
 
-    def _ratios(self) -> list[float]:
-        """Round by round, so that whatever drifts slowly cancels."""
-        pairs = zip(_medians(self.turns), _medians(self.baseline_turns), strict=True)
-        return [new / old for new, old in pairs]
+    @property
+    def _ratio_floor(self) -> float:
+        return paired_repeatability(self.mode, self.turns[0].timer)
 
     def _ratio(self, alpha: float = ALPHA) -> Interval:
-        return median_interval(self._ratios(), alpha).at_least(self._repeatability)
+        """Round by round, so that whatever drifts slowly cancels."""
+        ours, theirs = _medians(self.turns), _medians(self.baseline_turns)
+        paired = sequential_interval([new / old for new, old in zip(ours, theirs, strict=True)], alpha)
+        # A `call` time is that of its best round, which need not be the same round for both sides.
+        return paired.around(min(ours) / min(theirs)) if self.mode == "call" else paired
 
     def _regressed(self, gate: Gate) -> bool:
-        return gate.mode == self.mode and self._ratio(gate.alpha).low > 1 + gate.max_slowdown
+        return gate.mode == self.mode and self._exceeds(self._ratio(gate.alpha), gate)
+
+    def _exceeds(self, ratio: Interval, gate: Gate) -> bool:
+        return ratio.at_least(self._ratio_floor).low > 1 + gate.max_slowdown
 
     def _settled(self, gate: Gate) -> bool:
-        """An interval that merely excludes 1 is no reason to stop: sooner or later, one does by chance."""
-        strict = median_interval(self._ratios(), gate.alpha)
-        bar = (1 + gate.max_slowdown) * (1 + self._repeatability)
-        narrow = strict.spread <= self._repeatability or self._verdict(gate) == "same"
-        return self._regressed(gate) or strict.high < 1 / bar or (strict.high <= bar and narrow)
+        ratio = self._ratio(gate.alpha)
+        bar = (1 + gate.max_slowdown) * (1 + self._ratio_floor)
+        precise = ratio.spread <= max(self._ratio_floor, GATE_PRECISION * gate.max_slowdown)
+        return self._exceeds(ratio, gate) or ratio.high < 1 / bar or (ratio.high <= bar and precise)
 
     def _verdict(self, gate: Gate) -> Literal["slower", "faster", "same", "unsure"]:
-        ratio = self._ratio()
+        ratio = self._ratio().at_least(self._ratio_floor)
         if ratio.low > 1:
             return "slower"
         if ratio.high < 1:
             return "faster"
-        margin = 1 + max(gate.max_slowdown, 2 * self._repeatability)
+        margin = (1 + max(gate.max_slowdown, self._ratio_floor)) * (1 + self._ratio_floor)
         return "same" if 1 / margin <= ratio.low and ratio.high <= margin else "unsure"
 
 
 def _medians(turns: list[Turn]) -> list[float]:
-    # Events around no work at all can read zero.
-    return [max(median(turn.samples_us), 1e-3) for turn in turns]
+    return [turn.median_us for turn in turns]

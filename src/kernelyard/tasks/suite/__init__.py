@@ -11,8 +11,7 @@ from kernelyard.schema import MODES, Device, Error, ErrorKind, Mode
 from kernelyard.suites.validation import validate_suite
 from kernelyard.tasks.suite.building import build_version, question_built_in_suite
 from kernelyard.tasks.suite.measurement import Measurement
-from kernelyard.tasks.suite.verdict import BaselineBroken, blamed, gate_bar, judge
-from kernelyard.timing.samples import repeatability
+from kernelyard.tasks.suite.verdict import BaselineBroken, blamed, gate_cautions, judge
 
 
 @dataclass
@@ -44,9 +43,8 @@ class CheckSuite(Task):
             del workers.versions[1:]
             return self.run(workers, emit)
         compared = any(timing.change for row in measured.rows for timing in row.timings.values())
-        if compared and workers.lease.device.vendor == "cpu":
-            bar = gate_bar(request.max_slowdown, repeatability("call", "wall"))
-            emit(Warned(f"On a CPU, a row fails only if it is slower by {bar}."))
+        for caution in gate_cautions(request.max_slowdown, compared and workers.lease.device.vendor == "cpu"):
+            emit(Warned(caution))
         if error := measured.earlier.crashes.get("source") or judge(measured.rows, request):
             return error
         if request.baseline and not compared and not self._baseline_fault:

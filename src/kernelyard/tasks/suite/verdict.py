@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from kernelyard.errors import JobStopped
 from kernelyard.report.wording import row_name
-from kernelyard.schema import Error, ErrorKind, Request, Row, State
-from kernelyard.timing.samples import repeatability
+from kernelyard.schema import Error, ErrorKind, Request, Row, State, Timing
+from kernelyard.timing.samples import paired_repeatability
 
 
 class BaselineBroken(Exception):
@@ -26,9 +26,14 @@ def blamed(version: str, doing: str = "") -> Iterator[None]:
         raise JobStopped(stop.kind, message) from stop
 
 
-def gate_bar(max_slowdown: float, margin: float) -> str:
-    """What it takes to fail, given that no interval is narrower than the timer's repeatability."""
-    return f"over {max_slowdown * 100:g}% plus the timer's margin of {margin * 100:g}%"
+def gate_cautions(max_slowdown: float, compared_on_cpu: bool) -> Iterator[str]:
+    allowed = f"{max_slowdown * 100:g}%"
+    if compared_on_cpu:
+        bar = f"{allowed} plus the timer's margin of {paired_repeatability('call', 'wall'):.0%}"
+        yield f"On a CPU, a row fails only if it is slower by over {bar}."
+    if max_slowdown >= 1:
+        meant = f"For {max_slowdown:g}%, give {max_slowdown / 100:g}."
+        yield f"max_slowdown is a share, so {max_slowdown:g} lets a row be {allowed} slower. {meant}"
 
 
 def judge(every_row: list[Row], request: Request) -> Error | None:
@@ -38,11 +43,9 @@ def judge(every_row: list[Row], request: Request) -> Error | None:
 
     if rows := [row for row in every_row if row.status in ("wrong", "raised")]:
         return error(ErrorKind.CHECK, rows, "are wrong or raised")
-    timings = ((row, mode, timing) for row in every_row for mode, timing in row.timings.items())
-    if regressed := [(row, mode, t.timer) for row, mode, t in timings if t.change and t.change.regression]:
-        bar = gate_bar(request.max_slowdown, min(repeatability(mode, timer) for _, mode, timer in regressed))
-        rows = [row for row, *_ in regressed]
-        return error(ErrorKind.REGRESSION, rows, f"are slower than the baseline by {bar}")
+    if rows := [row for row in every_row if any(map(_regressed, row.timings.values()))]:
+        allowed = f"{request.max_slowdown * 100:g}%"
+        return error(ErrorKind.REGRESSION, rows, f"are slower than the baseline by over {allowed}")
     if rows := [row for row in every_row if row.versus == "lost"]:
         return error(ErrorKind.REGRESSION, rows, "work only in the baseline")
     for row in every_row:
@@ -51,3 +54,7 @@ def judge(every_row: list[Row], request: Request) -> Error | None:
     if not any(row.status == "ok" for row in every_row):
         return Error(kind=ErrorKind.EMPTY, message="no row ran")
     return None
+
+
+def _regressed(timing: Timing) -> bool:
+    return bool(timing.change and timing.change.regression)
