@@ -104,7 +104,6 @@ def hpc(hidden: int, device: torch.device, dtype: str = "bfloat16") -> Function:
 
 @suite.setup("torch_compile", default=False)
 def torch_compile() -> Function:
-    torch.compiler.reset()  # Past a few shapes, it would stop compiling and run eagerly.
     return torch.compile(reference, fullgraph=True, dynamic=False)
 
 

@@ -52,7 +52,6 @@ suite.impl("torch")(reference)
 
 @suite.setup("torch_compile", default=False)
 def torch_compile(residual: bool = False) -> Function:
-    torch.compiler.reset()  # Past a few shapes, it would stop compiling and run eagerly.
     # Else it would normalise the sum before rounding it, and its scales would differ.
     options: dict[str, Any] = {"emulate_precision_casts": bool(residual)}
     return torch.compile(reference, fullgraph=True, dynamic=False, options=options)

@@ -33,6 +33,7 @@ def need_gpu(device: "torch.device") -> None:
 
 
 class Options(TypedDict, total=False):
+    prepare: Function
     reference: Function
     cost: Function
     tolerance: Tolerance
@@ -62,6 +63,8 @@ class Impl:
     scratch: Positions = ()
     """Besides the suite's."""
     allow_overread: bool = False
+    prepare: Function | None = None
+    """Takes each set of arguments, and gives those of the timed call, such as packed weights. Untimed."""
 
 
 class Suite:
@@ -126,7 +129,11 @@ class Suite:
         return function
 
     def cost(self, function: F) -> F:
-        """Marks the function that gives a case's least `bytes` moved and its `flops`."""
+        """Marks the function that gives a case's least `bytes` moved and its `flops`.
+
+        It takes any of these by name: the parameters; `device`; `args`, the arguments of a call; and each
+        argument, by the reference's name for it.
+        """
         self.default_cost = function
         return function
 

@@ -1,7 +1,7 @@
 """One set of a case's arguments, which can take fresh values without moving."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -11,9 +11,13 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from kernelyard.worker.checks.tensors import address, bits, raw, same_bits
+from kernelyard.worker.checks.tensors import address, bits, is_ordinary, raw, same_bits, synchronize
 
 Values = tuple[Any, ...]
+
+
+def as_values(returned: Any) -> Values:
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -45,13 +49,30 @@ def duplicate(values: Values) -> Values:
     return tuple(tree_unflatten(map(copy_of, leaves), structure))
 
 
+class Saved:
+    """A tensor that a call may change, and what its storage held before."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.memory = tensor, raw(tensor)
+        self.original = self.memory.clone()
+
+    def update(self) -> None:
+        self.original.copy_(self.memory)
+
+    def restore(self) -> None:
+        self.memory.copy_(self.original)
+        increment_version(self.tensor)
+
+
 class Arguments:
     """`written` has the positions of all that a call may change, its scratch too."""
 
     def __init__(self, make: Callable[[], Any], written: list[int], device: torch.device) -> None:
         self._make = make
         self._device = device
-        self.values = self.draw()
+        self.values = self.for_call = self.draw()
+        self.moves = 0
+        """How often `for_call` has been replaced, which leaves a graph with the old ones."""
         count = len(self.values)
         if beyond := [position for position in written if not -count <= position < count]:
             raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {count}")
@@ -62,8 +83,7 @@ class Arguments:
         # Autograd refuses some views once their version has changed, so only leaves are marked.
         self._marked = [t for t in tensors_in(self.values) if t.device.type == device.type and t.is_leaf]
         self._written = tensors_in(self.written(self.values))
-        self._targets = [raw(tensor) for tensor in self._written]
-        self._originals = [target.clone() for target in self._targets]
+        self._saved = list(map(Saved, self._written))
 
     @property
     def nbytes(self) -> int:
@@ -71,12 +91,19 @@ class Arguments:
         held = (t.nbytes for t in held_tensors(self.values) if t.layout == torch.strided)
         return sum(storages.values()) + sum(held)
 
+    def tensors(self) -> list[Tensor]:
+        both = self.values if self.for_call is self.values else (self.values, self.for_call)
+        return [tensor for tensor in (*tensors_in(both), *held_tensors(both)) if is_ordinary(tensor)]
+
+    def packs_result(self, output: Tensor) -> bool:
+        """Whether untimed packing has already made this."""
+        return False
+
     def written(self, values: Values) -> list[Any]:
         return [values[position] for position in self.positions]
 
     def draw(self) -> Values:
-        values = self._make()
-        return tuple(values) if isinstance(values, tuple | list) else (values,)
+        return as_values(self._make())
 
     def refresh(self) -> None:
         """New values in the same memory. Scalars and host tensors stay, since a graph has copied them."""
@@ -90,18 +117,33 @@ class Arguments:
                 raise ValueError(f"the inputs function gave shape {old.shape}, and then {new.shape}")
             if old.device.type == self._device.type and chosen(old):
                 raw(old).copy_(raw(new))
-        for original, target in zip(self._originals, self._targets, strict=True):
-            original.copy_(target)
+        self.save()
+
+    def save(self) -> None:
+        for saved in self._saved:
+            saved.update()
 
     def mark_changed(self) -> None:
         """So that a cache keyed on a tensor's `_version` misses."""
         increment_version(self._marked)
 
-    def restore(self) -> None:
-        """Undoes writes in place, which repeated calls would drive to infinity or zero."""
-        for original, target, tensor in zip(self._originals, self._targets, self._written, strict=True):
-            target.copy_(original)
-            increment_version(tensor)
+    def restore(self, only: Container[int] | None = None) -> None:
+        """Undoes writes in place, which would leave the next call sorted rows, or drive it to infinity."""
+        for index, saved in enumerate(self._saved):
+            if only is None or index in only:
+                saved.restore()
+
+    def changed_by(self, function: Callable[..., Any], outputs: list[Tensor]) -> frozenset[int]:
+        """What a call leaves changed, for `restore`. `outputs` are known to be written and never read."""
+        suspects = {i: s for i, s in enumerate(self._saved) if not any(s.tensor is out for out in outputs)}
+        if not suspects:
+            return frozenset()
+        self.restore()
+        function(*self.for_call)
+        synchronize(self._device)
+        changed = [i for i, saved in suspects.items() if not same_bits(saved.memory, saved.original)]
+        self.restore()
+        return frozenset(changed)
 
     def snapshot(self) -> Values:
         return duplicate(self.values)

@@ -2,40 +2,33 @@
 
 import importlib.util
 import random
-from collections.abc import Callable
+import sys
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import median
 
 import numpy
 import torch
 
 from kernelyard.schema import Case, Mode
+from kernelyard.suites.flags import Flags
 from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
-from kernelyard.worker.arguments import Arguments, tensors_in
+from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.memory import OutOfBounds, check_memory
+from kernelyard.worker.checks.outputs import written_of
 from kernelyard.worker.checks.reference import Reference, Study
+from kernelyard.worker.checks.reuse import check_reuse
+from kernelyard.worker.costs import work_of
 from kernelyard.worker.gpu import Gpu
-from kernelyard.worker.protocol import Cost, Prepared, RowFailed, Uncapturable
-from kernelyard.worker.timers.eager import CallTimer, ProfilerTimer
-from kernelyard.worker.timers.graph import GraphTimer
+from kernelyard.worker.packing import PackedArguments, packed
+from kernelyard.worker.protocol import Choices, Prepared, RowFailed, Work
+from kernelyard.worker.timers.method import EagerMethod, GraphMethod, Method, Timer
+from kernelyard.worker.tuning import Tuning
+from kernelyard.worker.weights import held_by, storage_bytes
 
-# A graph's length follows from sizes, not from a timing, so that every repeat of a job has the same one.
-MIN_CALLS, MAX_CALLS = 16, 128
-INPUT_BYTES = 2 << 30
-# But long calls need no such company, and two workers must fit on one GPU.
-MAX_GRAPH_US = 20_000
-MEMORY_SHARE = 0.15
-
-PRECISIONS = {
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.float8_e4m3fn: "fp8",
-    torch.float8_e4m3fnuz: "fp8",
-}
-
-Timer = GraphTimer | CallTimer | ProfilerTimer
+RECOMPILATIONS = 8
+"""What dynamo allows one function, before it falls back to eager code."""
+NOTABLE_BYTES = 1 << 20
 
 
 @dataclass
@@ -46,15 +39,22 @@ class Bench:
     gpu: Gpu | None
     """None on a CPU, and where nothing is timed."""
     seed: int
+    flags: Flags = field(default_factory=Flags)
     timers: dict[tuple[str, Mode], Timer] = field(default_factory=dict)
-    _sets: dict[tuple[int, ...], list[Arguments]] = field(default_factory=dict)
+    _tunings: dict[str, Tuning] = field(default_factory=dict)
+    _sets: dict[tuple[object, ...], list[Arguments]] = field(default_factory=dict)
     _studies: dict[tuple[object, ...], Study] = field(default_factory=dict)
 
     def prepare(self, name: str, modes: list[Mode], capture: bool, time_wrong: bool = False) -> Prepared:
         """Sets up, checks, and readies the timers. `capture` is false once a graph has failed it."""
         impl = self.suite.impls[name]
-        variants = self._set_up(impl)
+        variants, hidden_bytes = self._set_up(impl)
         checker, arguments = self._checker(impl, variants[0])
+        if "cold" in modes and hidden_bytes > NOTABLE_BYTES:
+            checker.warnings.setdefault(
+                f"its set-up keeps {hidden_bytes / 1e6:.0f} MB that cannot be copied for each call; "
+                "any weights there stay in the cache in `cold`, so pass them as arguments"
+            )
         _seed(self.seed, self.case, name)
         # Guard pages end the worker when they find something, so they are for a job that only checks.
         pages = not modes and self.device.type == "cuda" and not torch.version.hip
@@ -64,127 +64,143 @@ class Bench:
             check_memory(checker, function, arguments, pages=pages)  # First: stray writes spoil the rest.
             return checker.check_calls(function, arguments)
 
-        def make_timers(checker: Checker, output_bytes: int) -> Function:
-            if self.gpu and capture:
-                timers = self._graph_timers(self.gpu, variants, checker, arguments, output_bytes)
-            else:
-                timers = self._eager_timers(variants, checker, arguments)
-            self.timers |= {(name, mode): timers[mode] for mode in modes}
-            return timers["call"].function
+        def tune(checker: Checker, output_bytes: int) -> Tuning:
+            method = self._method(impl, variants, checker, arguments, output_bytes, capture)
+            tuning = self._tunings[name] = Tuning(variants, method)
+            tuning.choose_variant()
+            return tuning
 
         wrong = None
         try:
             # Any variant may be the fastest on some day, so a job that only checks tries them all.
             output_bytes = max(map(check, variants[:1] if modes else variants))
             if modes:
-                if (fastest := make_timers(checker, output_bytes)) is not variants[0]:
-                    check_memory(checker, fastest, arguments, pages=False)
-                checker.check_repeats(fastest, arguments)
+                tuning = tune(checker, output_bytes)
+                _check_choice(tuning, guarded=tuning.function is variants[0])
         except RowFailed as failure:
             if not time_wrong or isinstance(failure, OutOfBounds):
                 raise
             wrong, first = str(failure), variants[0]
             # A graph must still hold all of its work, so it is compared with the callable itself.
-            itself = replace(checker, reference=first, check=None, tolerance=MAX_TOLERANCE, study=Study())
-            make_timers(itself, sum(each.nbytes for each in own_outputs(first(*arguments.values), arguments)))
+            itself = _against_itself(checker, impl, first)
+            tune(itself, sum(each.nbytes for each in own_outputs(first(*arguments.for_call), arguments)))
+        if modes:
+            self._make_timers(name, modes)
         return Prepared(
-            cost=self._cost(impl, arguments),
             differs=impl.differs,
             cache_bytes=self.gpu.cache_bytes if self.gpu else 0,
             warnings=[*checker.study.warnings, *checker.warnings],
             wrong=wrong,
         )
 
-    def _set_up(self, impl: Impl) -> list[Function]:
+    def choices(self, name: str) -> Choices:
+        return self._tunings[name].choices()
+
+    def adopt(self, name: str, choices: Choices) -> bool:
+        """Offers it what the other version's tuning chose. Gives whether it took that."""
+        tuning = self._tunings[name]
+        if adopted := tuning.adopt(choices):
+            _check_choice(tuning, guarded=False)
+        self._make_timers(name, [mode for impl, mode in self.timers if impl == name])
+        return adopted
+
+    def work(self, name: str, mode: Mode) -> Work:
+        function = self.suite.impls[name].cost or self.suite.default_cost
+        names = self._tunings[name].method.checker.names
+        return work_of(function, self.case, self.device, self.timers[name, mode].sets, names)
+
+    def _set_up(self, impl: Impl) -> tuple[list[Function], int]:
+        """Its variants, and how many bytes it keeps on the GPU in tensors that cannot be found."""
         if impl.requires and importlib.util.find_spec(impl.requires.partition(".")[0]) is None:
             raise Skip(f"{impl.requires} is not installed")
         _seed(self.seed, self.case)
+        before = torch.cuda.memory_allocated() if self.gpu else 0
         made = call_with(impl.setup, self.case, self.device)
+        kept = torch.cuda.memory_allocated() - before if self.gpu else 0
         variants = made if isinstance(made, list) else [made]
         if not variants or not all(map(callable, variants)):
             raise TypeError(
                 f"the set-up of {impl.name} returns {made!r:.80}, not a callable or a list of them"
             )
-        return variants
+        if config := sys.modules.get("torch._dynamo.config"):
+            # The count is the function's, however many implementations and variants compile it.
+            needed = RECOMPILATIONS * (len(self.suite.impls) + len(variants))
+            setattr(config, "recompile_limit", max(config.recompile_limit, needed))  # noqa: B010
+        return variants, kept and kept - storage_bytes(held_by(variants, self.device))
 
     def _checker(self, impl: Impl, function: Function) -> tuple[Checker, Arguments]:
-        suite = self.suite
+        suite, takes_inputs = self.suite, impl.prepare or function
         reference, check = impl.reference or suite.default_reference, impl.check or suite.default_check
-        scratch = suite.scratch_positions(impl, reference, function)
-        [arguments] = self._arguments([*suite.written_positions(reference, function), *scratch], 1)
-        names = (argument_names(reference) if reference else []) or argument_names(function)
+        scratch = suite.scratch_positions(impl, reference, takes_inputs)
+        [arguments] = self._arguments(impl, [*suite.written_positions(reference, takes_inputs), *scratch], 1)
+        names = (argument_names(reference) if reference else []) or argument_names(takes_inputs)
         tolerance = suite.tolerance if impl.tolerance is None else impl.tolerance
-        checker = Checker(reference, tolerance, self.device, self.seed, check, self.case, names, scratch)
+        # Each has flags of its own.
+        judge, own_check = (each and self.flags.bind(each, id(each)) for each in (reference, check))
+        checker = Checker(judge, tolerance, self.device, self.seed, own_check, self.case, names, scratch)
         writes = checker.writes(arguments)
-        if not reference or (check and not writes):
+        if not judge or (check and not writes):
             return checker, arguments
         key = (id(reference), tuple(writes), repr(tolerance))
         if key not in self._studies:
             _seed(self.seed, self.case, "study")
             labels = [checker.name(position) for position in range(len(arguments.values))]
-            self._studies[key] = Reference(reference, writes).study(arguments, labels, tolerance)
+            self._studies[key] = Reference(judge, writes).study(arguments, labels, tolerance)
         study = replace(self._studies[key], warnings=[]) if check else self._studies[key]
         return replace(checker, study=study), arguments
 
-    def _graph_timers(
-        self, gpu: Gpu, variants: list[Function], checker: Checker, arguments: Arguments, output_bytes: int
-    ) -> dict[Mode, Timer]:
-        for variant in variants:
-            gpu.warm_up(partial(variant, *arguments.values))
-        timer = partial(GraphTimer, gpu, checker=checker, output_bytes=output_bytes)
-        # Capture can miss work in silence, such as a side stream's. The plain calls were right.
-        probe = timer(variants[0], [arguments], cold=True, call_us=1)
-        try:
-            probe.check()
-        except RowFailed as failure:
-            raise Uncapturable("a graph of it misses some of its work") from failure
-        call_us = max(1.0, min(probe.turn().samples_us))
+    def _method(
+        self,
+        impl: Impl,
+        variants: list[Function],
+        checker: Checker,
+        arguments: Arguments,
+        output_bytes: int,
+        capture: bool,
+    ) -> Method:
+        written = written_of(arguments.values, checker.writes(arguments))
+        outputs = [written[index].tensor for index in checker.study.overwritten]
+        in_place = frozenset[int]().union(*(arguments.changed_by(variant, outputs) for variant in variants))
+        make_sets = partial(self._arguments, impl, arguments.positions)
+        if not (self.gpu and capture):
+            return EagerMethod(self.gpu, checker, arguments, make_sets, in_place)
+        method = GraphMethod(self.gpu, checker, arguments, make_sets, in_place, output_bytes)
+        method.fit(variants)
+        return method
 
-        by_size = max(MIN_CALLS, min(MAX_CALLS, INPUT_BYTES // max(1, arguments.nbytes)))
-        by_memory = MEMORY_SHARE * gpu.total_bytes / max(1, arguments.nbytes + output_bytes)
-        calls = max(1, int(min(by_size, by_memory, MAX_GRAPH_US / call_us)))
-        sets = self._arguments(arguments.positions, calls)
-        timer = partial(timer, call_us=call_us)
-        function = _fastest(variants, lambda variant: timer(variant, sets, cold=True))
-        return {
-            "cold": timer(function, sets, cold=True),
-            "hot": timer(function, [arguments] * len(sets), cold=False),
-            "call": CallTimer(function, arguments, checker, "events"),
-        }
+    def _make_timers(self, name: str, modes: list[Mode]) -> None:
+        tuning = self._tunings[name]
+        timers = tuning.method.timers(tuning.function, modes)
+        self.timers |= {(name, mode): timers[mode] for mode in modes}
+        # However many checks each made, both versions of a comparison are timed on the same values.
+        _seed(self.seed, self.case, name, "timed")
+        tuning.method.arguments.refresh()
 
-    def _eager_timers(
-        self, variants: list[Function], checker: Checker, arguments: Arguments
-    ) -> dict[Mode, Timer]:
-        function = _fastest(variants, lambda variant: CallTimer(variant, arguments, checker, "wall"))
-        timers: dict[Mode, Timer] = {"call": CallTimer(function, arguments, checker, "wall")}
-        if self.gpu:
-            # Beside very large arguments the cache is nothing, and a second set might not fit.
-            spare = self._arguments(arguments.positions, 2)[1] if arguments.nbytes <= INPUT_BYTES else None
-            timer = partial(ProfilerTimer, function, arguments, checker, self.gpu)
-            timers |= {"cold": timer(cold=True, forerunner=spare), "hot": timer(cold=False)}
-        return timers
-
-    def _arguments(self, written: list[int], count: int) -> list[Arguments]:
-        """Made once for the case, and shared by its implementations."""
+    def _arguments(self, impl: Impl, written: list[int], count: int) -> list[Arguments]:
+        """Made once for the case, and shared by those of its implementations that pack nothing."""
         assert self.suite.make_inputs
-        make = partial(call_with, self.suite.make_inputs, self.case, self.device)
-        sets = self._sets.setdefault(tuple(written), [])
-        sets += [Arguments(make, written, self.device) for _ in range(count - len(sets))]
+        make = self.flags.bind(partial(call_with, self.suite.make_inputs, self.case, self.device), None)
+        sets = self._sets.setdefault((impl.prepare and impl.name, *written), [])
+        while len(sets) < count:
+            given = (make, written, self.device)
+            sets.append(PackedArguments(*given, impl.prepare) if impl.prepare else Arguments(*given))
         return sets[:count]
 
-    def _cost(self, impl: Impl, arguments: Arguments) -> Cost:
-        function = impl.cost or self.suite.default_cost
-        given = call_with(function, self.case, self.device) if function else {}
-        first = next((tensor.dtype for tensor in tensors_in(arguments.values)), torch.float32)
-        return Cost.model_validate({"precision": PRECISIONS.get(first), **given})
+
+def _check_choice(tuning: Tuning, *, guarded: bool) -> None:
+    """What only the callable that is timed must pass. `guarded` says that its memory has been checked."""
+    function, method = tuning.function, tuning.method
+    if not guarded:
+        check_memory(method.checker, function, method.arguments, pages=False)
+    method.checker.check_repeats(function, method.arguments)
+    check_reuse(method.checker, method.arguments, method.in_place, method.lone(function).time_once)
 
 
-def _fastest(variants: list[Function], make_timer: Callable[[Function], Timer]) -> Function:
-    if len(variants) == 1:
-        return variants[0]
-    return min(
-        variants, key=lambda variant: min(median(make_timer(variant).turn().samples_us) for _ in range(2))
-    )
+def _against_itself(checker: Checker, impl: Impl, function: Function) -> Checker:
+    def packing_first(*values: object) -> object:
+        return function(*packed(impl.prepare, values)) if impl.prepare else function(*values)
+
+    return replace(checker, reference=packing_first, check=None, tolerance=MAX_TOLERANCE, study=Study())
 
 
 def _seed(*parts: object) -> None:

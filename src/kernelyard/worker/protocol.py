@@ -16,6 +16,8 @@ from kernelyard.timing.samples import Turn as Turn  # Released here.
 
 MAX_MESSAGE_BYTES = 16 << 20
 
+Precision = Literal["fp16", "bf16", "fp8"]
+
 
 class RowFailed(Exception):
     """One implementation fails, or is skipped, in one case. Unless that is `fatal`, the worker can go on."""
@@ -35,12 +37,28 @@ class Uncapturable(Exception):
 class Cost(Input):
     bytes: float | None = Field(default=None, ge=0)
     flops: float | None = Field(default=None, ge=0)
-    precision: Literal["fp16", "bf16", "fp8"] | None = None
+    precision: Precision | None = None
     """Which matrix peak the flops count against. By default, that of the first tensor argument."""
 
 
-class Prepared(Model):
+class Work(Model):
+    """What one timed call does."""
+
     cost: Cost
+    operand_bits: int
+    """Of its narrowest matrices, which may be multiplied faster than 16-bit ones."""
+
+
+class Choices(Model):
+    """What tuning chose."""
+
+    variant: int
+    variants: int
+    triton: dict[str, str]
+    """A configuration for each kernel and tuning key."""
+
+
+class Prepared(Model):
     differs: str | None
     cache_bytes: int
     warnings: list[str]

@@ -12,6 +12,7 @@ import torch
 from kernelyard.builder.project import Project, build_project
 from kernelyard.errors import JobStopped
 from kernelyard.schema import Case, Device, ErrorKind, Mode, Source, SuiteInfo
+from kernelyard.suites.flags import Flags
 from kernelyard.suites.suite import Skip, Suite
 from kernelyard.timing.samples import Turn
 from kernelyard.worker import building
@@ -19,7 +20,7 @@ from kernelyard.worker.bench import Bench
 from kernelyard.worker.blame import describe
 from kernelyard.worker.checks.reference import SuiteFailed
 from kernelyard.worker.gpu import Gpu, open_gpu, synchronize
-from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable
+from kernelyard.worker.protocol import Choices, Prepared, RowFailed, Uncapturable, Work
 
 
 class Session:
@@ -27,6 +28,7 @@ class Session:
     _bench: Bench
     _device = torch.device("cpu")
     _gpu: Gpu | None = None
+    _flags = Flags()
 
     def build_project(self, source: dict[str, Any], digest: str) -> Project | None:
         return build_project(Path.cwd(), Source.model_validate(source), digest)
@@ -59,30 +61,50 @@ class Session:
         return {name: fact for name, fact in facts.items() if fact}
 
     def begin(self, case: Case, seed: int) -> None:
-        self._bench = Bench(self._suite, case, self._device, self._gpu, seed)
+        self._bench = Bench(self._suite, case, self._device, self._gpu, seed, self._flags)
+        if "torch._dynamo" in sys.modules:
+            # Else earlier cases' shapes would make this one's code dynamic, or use up its recompilations.
+            torch.compiler.reset()
         if self._gpu:
             self._gpu.make_room()
 
     def prepare(self, impl: str, modes: list[Mode], capture: bool, time_wrong: bool) -> Prepared:
-        with self._row():
+        with self._row(impl):
             return self._bench.prepare(impl, modes, capture, time_wrong)
 
+    def choices(self, impl: str) -> Choices:
+        with self._row(impl):
+            return self._bench.choices(impl)
+
+    def adopt(self, impl: str, choices: dict[str, Any]) -> bool:
+        with self._row(impl):
+            return self._bench.adopt(impl, Choices.model_validate(choices))
+
+    def sustain(self, impl: str, mode: Mode, seconds: float) -> None:
+        with self._row(impl):
+            self._bench.timers[impl, mode].sustain(seconds)
+
     def sample(self, impl: str, mode: Mode) -> Turn:
-        with self._row():
+        with self._row(impl):
             return self._bench.timers[impl, mode].turn()
 
+    def work(self, impl: str, mode: Mode) -> Work:
+        with self._row(impl):
+            return self._bench.work(impl, mode)
+
     def check(self, impl: str, mode: Mode) -> None:
-        with self._row():
+        with self._row(impl):
             self._bench.timers[impl, mode].check()
 
     def calibrate(self) -> float | None:
         return self._gpu.launch_floor_us() if self._gpu else None
 
     @contextmanager
-    def _row(self) -> Iterator[None]:
+    def _row(self, impl: str) -> Iterator[None]:
         """Confines a failure to its row, unless it has taken the GPU's context with it."""
         try:
-            yield
+            with self._flags.of(impl):
+                yield
         except (RowFailed, Uncapturable):
             raise
         except Skip as reason:

@@ -10,10 +10,13 @@ from kernelyard.report.wording import case_name
 from kernelyard.run.group import WorkerGroup
 from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import Case, Error, ErrorKind, Mode, Request, Row
+from kernelyard.tasks.suite.figures import add_figures
 from kernelyard.tasks.suite.verdict import blamed
-from kernelyard.timing.rates import impossible_gbps, peak_share
 from kernelyard.timing.samples import Gate, Samples, Turn
-from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable
+from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable, Work
+
+# Capturing a round's graph lets the GPU rest, so a sustained row is run for this long before every round.
+LEAD_IN_S = 0.1
 
 VersionsByImpl = dict[str, list[CodeVersion]]
 """For each implementation of a case, the versions that have it."""
@@ -53,6 +56,7 @@ class CaseRun:
     _prepared: dict[str, Prepared] = field(default_factory=dict)
     _samples: dict[str, list[Samples]] = field(default_factory=dict)
     """Of each implementation that every version has prepared."""
+    _work: dict[tuple[str, Mode], Work] = field(default_factory=dict)
     _unfinished: list[Samples] = field(default_factory=list)
 
     def run(self) -> None:
@@ -65,8 +69,7 @@ class CaseRun:
             self._prepare(impl)
         order = random.Random(f"{self.request.seed} {self.case}")
         while True:
-            order.shuffle(self._unfinished)
-            for samples in list(self._unfinished):
+            for samples in self._next_round(order):
                 self._take_turns(samples)
             if neighbour := self.disturbance():
                 raise Disturbed(neighbour)
@@ -85,6 +88,12 @@ class CaseRun:
     def _candidate(self) -> CodeVersion:
         return self.workers.versions[0]
 
+    def _next_round(self, order: random.Random) -> list[Samples]:
+        if self.request.sustain_s:  # One at a time: another's turn would change the clocks.
+            return self._unfinished[:1]
+        order.shuffle(self._unfinished)
+        return list(self._unfinished)
+
     def _prepare(self, impl: str) -> None:
         capture = impl not in self.earlier.uncapturable
         modes = [mode for mode in self.modes if capture or (mode != "call") == self.profiling]
@@ -94,22 +103,44 @@ class CaseRun:
             if answer and version is self._candidate:
                 self._prepared[impl] = Prepared.model_validate(answer)
         prepared = self._prepared.get(impl)
+        if modes and prepared and not prepared.wrong:
+            self._tune_alike(impl)
         gate = self.gate if prepared and not prepared.wrong and len(self._working(impl)) == 2 else None
         self._samples[impl] = [Samples(impl, mode, gate=gate) for mode in modes if prepared]
         self._unfinished += self._samples[impl]
 
+    def _tune_alike(self, impl: str) -> None:
+        """Else two versions of the same code would differ by their luck in choosing among near equals."""
+        versions = self._working(impl)
+        if len(versions) < 2:
+            return
+        choices = [self._ask(version, "choices", impl) for version in versions]
+        if all(choices) and choices[0] != choices[1]:
+            for version, theirs in zip(versions, reversed(choices), strict=True):
+                if self._ask(version, "adopt", impl, choices=theirs) is not False:
+                    return
+
     def _take_turns(self, samples: Samples) -> None:
-        start = time.monotonic()
+        impl, mode = samples.impl, samples.mode
         # Both versions take their turns together, and take it in turn to go first.
         for version in self._timed(samples)[:: -1 if len(samples.turns) % 2 else 1]:
-            if answer := self._ask(version, "sample", samples.impl, mode=samples.mode):
-                turns = samples.turns if version is self._candidate else samples.baseline_turns
-                turns.append(Turn.model_validate(answer))
-        samples.spent_s += time.monotonic() - start
+            self._take_turn(version, samples)
         if not self._timed(samples) or samples.finished():
-            for version in () if self._prepared[samples.impl].wrong else self._timed(samples):
-                self._ask(version, "check", samples.impl, mode=samples.mode)  # The graph just timed.
+            if self._timed(samples) and (work := self._ask(self._candidate, "work", impl, mode=mode)):
+                self._work[impl, mode] = Work.model_validate(work)
+            for version in () if self._prepared[impl].wrong else self._timed(samples):
+                self._ask(version, "check", impl, mode=mode)  # The graph just timed.
             self._unfinished.remove(samples)
+
+    def _take_turn(self, version: CodeVersion, samples: Samples) -> None:
+        turns = samples.turns if version is self._candidate else samples.baseline_turns
+        if sustain_s := self.request.sustain_s:
+            seconds = min(sustain_s, LEAD_IN_S) if turns else sustain_s
+            self._ask(version, "sustain", samples.impl, mode=samples.mode, seconds=seconds)
+        start = time.monotonic()
+        if answer := self._ask(version, "sample", samples.impl, mode=samples.mode):
+            turns.append(Turn.model_validate(answer))
+        samples.spent_s += time.monotonic() - start
 
     def _ask(self, version: CodeVersion, op: str, impl: str, **args: Any) -> Any:
         """None if this made the row fail."""
@@ -168,15 +199,9 @@ class CaseRun:
     def _add_timings(self, row: Row) -> RowFailed | None:
         prepared, device = self._prepared[row.impl], self.workers.lease.device
         row.differs, row.warnings = prepared.differs, list(prepared.warnings)
-        cost, wrong = prepared.cost, prepared.wrong
+        wrong, sustained = prepared.wrong, bool(self.request.sustain_s)
         for samples in self._samples[row.impl]:
-            timing = row.timings[samples.mode] = samples.timing()
-            timing.gbps = cost.bytes / timing.median_us / 1e3 if cost.bytes else None
-            timing.tflops = cost.flops / timing.median_us / 1e6 if cost.flops else None
-            timing.peak_share = peak_share(timing, cost.precision, device.peaks)
-            if gbps := impossible_gbps(samples, cost.bytes, prepared.cache_bytes, device.theoretical_gbps):
-                wrong = wrong or (
-                    f"its cold time would take {gbps:.0f} GB/s, and the GPU's memory gives at most "
-                    f"{device.theoretical_gbps:.0f}: it skips work, or the suite's cost counts too many bytes"
-                )
+            work = self._work[row.impl, samples.mode]
+            impossible = add_figures(row, samples, work, prepared.cache_bytes, device, sustained=sustained)
+            wrong = wrong or impossible
         return RowFailed("wrong", wrong) if wrong else None

@@ -36,6 +36,7 @@ class Measurement:
 
     def run(self) -> Self:
         cases = self._plan(self._restart())
+        self._require_time_to_sustain(cases)
         # The profiler comes last, in fresh workers, because it slows every later call in its process.
         for_profiler = []
         for done, (case, versions_of) in enumerate(cases):
@@ -83,6 +84,16 @@ class Measurement:
             if len(suites) == 2 and not is_baseline:
                 self._gate = Gate(self.modes[0], request.max_slowdown, max(1, len(cases) * len(impls)))
         return list(plan.values())
+
+    def _require_time_to_sustain(self, cases: list[tuple[Case, VersionsByImpl]]) -> None:
+        runs = len(self.modes) * sum(len(versions) for _, impls in cases for versions in impls.values())
+        sustain_s, timeout_s = self.request.sustain_s, self.request.timeout_s
+        if runs * sustain_s >= timeout_s:
+            raise JobStopped(
+                ErrorKind.SUITE,
+                f"sustaining {runs} timings for {sustain_s:g} s each would pass the timeout of "
+                f"{timeout_s:g} s: choose fewer cases, implementations or modes, or raise timeout_s",
+            )
 
     def _measure(self, case: Case, versions_of: VersionsByImpl, profiled: dict[str, int]) -> None:
         """`profiled` gives the places of the rows that now get the profiler's times, in that later pass."""

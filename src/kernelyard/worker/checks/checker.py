@@ -51,7 +51,7 @@ class Checker:
             arguments.refresh()
             before = arguments.snapshot()
             synchronize(self.device)
-            result = function(*arguments.values)
+            result = function(*arguments.for_call)
             self.verify(result, arguments, before)
             outputs = own_outputs(result, arguments)
             poison(outputs)
@@ -65,7 +65,7 @@ class Checker:
 
         def results() -> list[Tensor]:
             synchronize(self.device)
-            returned = function(*arguments.values)
+            returned = function(*arguments.for_call)
             synchronize(self.device)
             return [copy_of(output) for output in own_outputs(returned, arguments)]
 
@@ -103,6 +103,8 @@ class Checker:
             if position in arguments.positions:
                 raise self.wrong(f"it wrote outside {name}, in the storage of which that is a view")
             raise self.wrong(f"it changed {name}, which is in neither `writes` nor `scratch`")
+        if any(map(arguments.packs_result, tensors_in((got, written)))):
+            raise self.wrong("`prepare` already makes its result, so the timed call has nothing left to do")
         after = tuple(written.get(position, value) for position, value in enumerate(arguments.values))
         if self.check:
             self._run_own_check(self.check, result, got, after, arguments, before)
@@ -200,7 +202,7 @@ class Checker:
 
 def own_outputs(result: Any, arguments: Arguments) -> list[Tensor]:
     """The returned tensors that are not views of an argument."""
-    inputs = {0, *(address(tensor) for tensor in tensors_in(arguments.values))}
+    inputs = {0, *map(address, arguments.tensors())}
     return [tensor for tensor in tensors_in(result) if tensor.numel() and address(tensor) not in inputs]
 
 

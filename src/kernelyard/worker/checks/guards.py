@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelyard.worker.arguments import tensors_in
 from kernelyard.worker.checks.pages import isolated_bytes
-from kernelyard.worker.checks.tensors import INTEGERS, address, raw, synchronize
+from kernelyard.worker.checks.tensors import INTEGERS, address, is_ordinary, raw, synchronize
 
 Key = str | int
 """An argument's name, or an allocation's number within the call."""
@@ -134,9 +134,7 @@ class Guards(TorchDispatchMode):
         return self._device.type != "cpu" and torch.cuda.is_current_stream_capturing()
 
     def _movable(self, tensor: Tensor) -> bool:
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_nested or tensor.is_quantized:
-            return False
-        on_device = tensor.device.type == self._device.type
+        on_device = is_ordinary(tensor) and tensor.device.type == self._device.type
         return on_device and not tensor._is_zerotensor() and bool(address(tensor))
 
     def _guarded_copy(self, key: Key, tensor: Tensor, blank: bool) -> UntypedStorage:

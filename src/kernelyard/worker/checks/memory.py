@@ -21,6 +21,7 @@ from kernelyard.worker.protocol import RowFailed
 
 SIDES: dict[Side, str] = {"after": "past the end of", "before": "before the start of"}
 TEMPORARIES = "a tensor that it allocates"
+PACKED = "a tensor that `prepare` makes"
 MAX_SUSPECTS = 8
 
 
@@ -118,23 +119,30 @@ class MemoryCheck:
     @contextmanager
     def _plain_call(self) -> Iterator[tuple[Any, dict[Key, str]]]:
         synchronize(self.checker.device)
-        yield self.function(*self.arguments.values), {}
+        yield self.function(*self.arguments.for_call), {}
 
     @contextmanager
     def _guarded_call(self, layout: Layout) -> Iterator[tuple[Any, dict[Key, str]]]:
         """The arguments are the same objects, in guarded memory until the block ends."""
         values, guards = self.arguments.values, Guards(self.checker.device, layout)
-        groups = [[*tensors_in(value), *held_tensors(value)] for value in values]
-        homes = [(tensor, tensor.data) for group in groups for tensor in group]
+        groups = {
+            self.checker.name(position): [*tensors_in(value), *held_tensors(value)]
+            for position, value in enumerate(values)
+        }
+        if self.arguments.for_call is not values:
+            given = {address(tensor): name for name, group in groups.items() for tensor in group}
+            for tensor in self.arguments.tensors():  # A view moves with the argument that it is of.
+                groups.setdefault(given.get(address(tensor), PACKED), []).append(tensor)
+        homes = [(tensor, tensor.data) for group in groups.values() for tensor in group]
         moved: dict[int, UntypedStorage] = {}
         try:
             try:
-                for position, group in enumerate(groups):
-                    guards.adopt(self.checker.name(position), group, moved)
+                for name, group in groups.items():
+                    guards.adopt(name, group, moved)
                 only_arguments = layout.paged and all(isinstance(key, str) for key in layout.paged)
                 synchronize(self.checker.device)
                 with nullcontext() if only_arguments else guards:
-                    result = self.function(*values)
+                    result = self.function(*self.arguments.for_call)
             except Skip:
                 raise
             except Exception as error:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -52,6 +53,13 @@ def copy_of(tensor: Tensor) -> Tensor:
     if tensor.element_size() == 1 and tensor.layout == torch.strided and not tensor.is_quantized:
         return bits(tensor).clone().view(tensor.dtype)
     return tensor.detach().clone()
+
+
+def is_ordinary(value: object) -> TypeGuard[Tensor]:
+    """Whether it is a dense tensor whose values are the bytes of its storage."""
+    if type(value) is not Tensor and type(value) is not torch.nn.Parameter:
+        return False
+    return value.layout == torch.strided and not (value.is_nested or value.is_quantized)
 
 
 def address(tensor: Tensor) -> int:

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -33,14 +34,25 @@ class EagerTimer:
     def check(self) -> None:
         self.checker.check_calls(self.function, self.arguments)
 
-    def call(self) -> None:
-        self.function(*self.arguments.values)
+    @property
+    def sets(self) -> list[Arguments]:
+        return [self.arguments]
+
+    def call(self) -> Any:
+        return self.function(*self.arguments.for_call)
+
+    def sustain(self, seconds: float) -> None:
+        end = perf_counter() + seconds
+        while perf_counter() < end:
+            self.arguments.restore()
+            self.call()
 
 
 @dataclass
 class CallTimer(EagerTimer):
     timer: Literal["events", "wall"]
     """`wall` waits for the whole device after each call. Events would miss work on another stream."""
+    in_place: frozenset[int] = frozenset()
     calls: int = 0
     turns: int = 0
 
@@ -48,9 +60,10 @@ class CallTimer(EagerTimer):
         self.arguments.restore()
         self.calls = self.calls or self._warm_up()
         if self.timer == "events":
-            return Turn(samples_us=time_spans(self.calls, self.call), timer="events")
+            renew = partial(self.arguments.restore, self.in_place) if self.in_place else None
+            return Turn(samples_us=time_spans(self.calls, self.call, renew), timer="events")
         with self._next_core():
-            return Turn(samples_us=[1e6 * self._wall_s() for _ in range(self.calls)], timer="wall")
+            return Turn(samples_us=[self._fresh_call_us() for _ in range(self.calls)], timer="wall")
 
     @contextmanager
     def _next_core(self) -> Iterator[None]:
@@ -68,20 +81,31 @@ class CallTimer(EagerTimer):
 
     def _warm_up(self) -> int:
         """Gives the calls in a round: fewer than usual when they are long."""
-        times = [self._wall_s()]
+        times: list[float] = []
         while len(times) < WARM_UPS and sum(times) < ROUND_S:
-            times.append(self._wall_s())
+            start = perf_counter()
+            self._fresh_call_us()
+            times.append(perf_counter() - start)
         return max(3, min(CALLS, int(ROUND_S / min(times))))
 
-    def _wall_s(self) -> float:
+    def _fresh_call_us(self) -> float:
+        if self.in_place:
+            self.arguments.restore(self.in_place)
+        return self._wall_us(self.call)
+
+    def time_once(self) -> tuple[float, Any]:
+        results: list[Any] = []
+        return self._wall_us(lambda: results.append(self.call())), results[0]
+
+    def _wall_us(self, call: Callable[[], object]) -> float:
         on_gpu = self.checker.device.type != "cpu"
         if on_gpu:
             synchronize()
         start = perf_counter()
-        self.call()
+        call()
         if on_gpu:
             synchronize()
-        return max(perf_counter() - start, 1e-9)
+        return max(1e6 * (perf_counter() - start), 1e-3)
 
 
 @dataclass
@@ -104,7 +128,7 @@ class ProfilerTimer(EagerTimer):
                 if self.cold:
                     self.gpu.flush()
                 # Held, so that the timed call writes elsewhere.
-                held = self.function(*self.forerunner.values) if self.forerunner else None
+                held = self.function(*self.forerunner.for_call) if self.forerunner else None
                 _mark()
                 self.call()
                 _mark()

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class GraphTimer:
-    """`sets` has the arguments of each call in the graph: all distinct for `cold`, one repeated for `hot`."""
+    """`sets` has the arguments of each call in the graph: distinct for `cold`, most often one for `hot`."""
 
     def __init__(
         self,
@@ -35,7 +36,7 @@ class GraphTimer:
         output_bytes: int,
     ) -> None:
         self._gpu = gpu
-        self.function = function
+        self._function = function
         self._sets = sets
         self._distinct = list(dict.fromkeys(sets))
         self._checker = checker
@@ -44,11 +45,28 @@ class GraphTimer:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._results_bytes = output_bytes * (len(sets) if cold else 1)
         self._turns = 0
+        self._moves: list[int] = []
 
     def turn(self) -> Turn:
         replay, calls = self._capture(self._sets), len(self._sets)
         spans = time_spans(1 + self._replays, replay, self._reset)[1:]  # The first one uploads the graph.
         return Turn(samples_us=[span / calls for span in spans], timer="graph", calls=calls)
+
+    @property
+    def sets(self) -> list[Arguments]:
+        return self._distinct
+
+    def time_once(self) -> tuple[float, Any]:
+        """One replay, on the arguments as they are, and its last result."""
+        if self._graph is None or self._moved():
+            self._capture(self._sets)
+        assert self._graph
+        return time_spans(1, self._graph.replay, self._gpu.flush)[0], self._gpu.results[-1][1]
+
+    def sustain(self, seconds: float) -> None:
+        replay, end = self._capture(self._sets), perf_counter() + seconds
+        while perf_counter() < end:
+            time_spans(self._replays, replay, self._restore)
 
     def check(self) -> None:
         """Poisons the outputs, replays the graph that was timed on fresh values, and checks them.
@@ -58,6 +76,14 @@ class GraphTimer:
         first = self._sets[0]
         if self._graph is None or (not self._cold and first.written(first.values)):
             self._capture(self._distinct)  # Many writes to one set give nothing that the reference gives.
+        chance = random.SystemRandom()  # Not the seeded generator, which the code under test can see.
+        timed = [arguments for arguments, _ in self._gpu.results]
+        chosen = dict.fromkeys([timed[-1], *chance.choices(timed, k=CALLS_CHECKED_IN_FULL - 1)])
+        self._restore()
+        for arguments in chosen:
+            arguments.refresh()
+        if self._moved():
+            self._capture(self._distinct if self._cold else timed)
         assert self._graph
         calls = self._gpu.results
         outputs = [own_outputs(result, arguments) for arguments, result in calls]
@@ -66,16 +92,9 @@ class GraphTimer:
                 "it returns the same memory from every call, so its writes would stay in the cache; "
                 "allocate the result, or take it as an argument that the suite's `writes` lists"
             )
-        chance = random.SystemRandom()  # Not the seeded generator, which the code under test can see.
-        chosen = {len(calls) - 1, *chance.choices(range(len(calls)), k=CALLS_CHECKED_IN_FULL - 1)}
         everything = [output for of_call in outputs for output in of_call]
         poison(everything)
-        checks = []
-        for arguments in self._distinct:
-            arguments.restore()
-        for arguments, result in (calls[index] for index in chosen):
-            arguments.refresh()
-            checks.append((result, arguments, arguments.snapshot()))
+        checks = [(result, each, each.snapshot()) for each, result in calls if each in chosen]
         self._graph.replay()
         for check in checks:
             self._checker.verify(*check)
@@ -98,24 +117,31 @@ class GraphTimer:
         def calls() -> list[tuple[Arguments, Any]]:
             _held = allocate(displacement)
             if self._cold:
-                return [(arguments, self.function(*arguments.values)) for arguments in order]
+                return [(arguments, self._function(*arguments.for_call)) for arguments in order]
             for arguments in order[1:]:
-                self.function(*arguments.values)  # Dropped at once, so that the next call reuses its memory.
-            return [(order[0], self.function(*order[0].values))]
+                self._function(*arguments.for_call)  # Dropped at once, so the next call reuses its memory.
+            return [(order[0], self._function(*order[0].for_call))]
 
         self._gpu.results = []
         # What a call caches by its arguments' versions must be made inside the graph, and not used outside.
         self._mark_changed()
         self._graph, self._gpu.results = self._gpu.capture(calls)
         self._mark_changed()
+        self._moves = [arguments.moves for arguments in self._distinct]
         return self._graph.replay
+
+    def _moved(self) -> bool:
+        return self._moves != [arguments.moves for arguments in self._distinct]
 
     def _mark_changed(self) -> None:
         for arguments in self._distinct:
             arguments.mark_changed()
 
-    def _reset(self) -> None:
+    def _restore(self) -> None:
         for arguments in self._distinct:
             arguments.restore()
+
+    def _reset(self) -> None:
+        self._restore()
         if self._cold:
             self._gpu.flush()

@@ -1,0 +1,132 @@
+"""What the calls in a timed graph are given. Real graphs need a GPU, so these are a stand-in's."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from kernelyard import Suite
+from kernelyard.worker.bench import Bench
+from kernelyard.worker.timers import eager, graph, method
+from tests.worker.timers.fake_gpu import FakeGpu, time_spans
+
+pytestmark = pytest.mark.slow
+
+MODES = ["cold", "hot", "call"]
+CALLS = 16
+
+
+@pytest.fixture(autouse=True)
+def without_cuda(monkeypatch):
+    for module in (eager, graph):
+        monkeypatch.setattr(module, "time_spans", time_spans)
+    monkeypatch.setattr(graph, "allocate", lambda nbytes: None)
+    monkeypatch.setattr(method, "MAX_CALLS", CALLS)
+    monkeypatch.setattr(method, "MAX_GRAPH_US", 1e9)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def timed(suite, modes=MODES):
+    bench = Bench(suite, {}, torch.device("cpu"), FakeGpu(), seed=1)
+    prepared = bench.prepare("ours", modes, capture=True)
+    for mode in modes:
+        bench.timers["ours", mode].sustain(0.001)
+        assert bench.timers["ours", mode].turn().samples_us
+        bench.timers["ours", mode].check()
+    return bench, prepared
+
+
+def launches(bench, mode, operator):
+    bench.timers["ours", mode].turn()
+    return [args for func, args, *_ in bench.gpu.graphs[-1].launches if func is operator]
+
+
+def product_suite():
+    suite = Suite("product")
+    suite.inputs(lambda: (torch.randn(4, 32), torch.randn(32, 32)))
+    suite.reference(lambda x, weight: x @ weight)
+    return suite
+
+
+@pytest.mark.parametrize(("rows", "warns"), [(4, False), (64, True)])
+def test_each_hot_call_in_place_has_its_own_arguments(rows, warns):
+    suite = Suite("sort", writes=["x"])
+    suite.inputs(lambda: torch.randn(rows, 64))
+    suite.reference(lambda x: x.copy_(x.sort().values))
+    suite.impl("ours")(lambda x: x.copy_(x.sort().values))
+    bench, prepared = timed(suite)
+    assert len({x.data_ptr() for x, _ in launches(bench, "hot", torch.ops.aten.copy_.default)}) == CALLS
+    assert any("do not fit in the cache" in warning for warning in prepared.warnings) == warns
+
+
+def test_an_output_that_is_never_read_stays_hot():
+    suite = Suite("double", writes=["out"])
+    suite.inputs(lambda: (torch.randn(64), torch.empty(64)))
+    suite.reference(lambda x, out: out.copy_(2 * x))
+    suite.impl("ours")(lambda x, out: out.copy_(x + x))
+    sums = launches(timed(suite)[0], "hot", torch.ops.aten.add.Tensor)
+    assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, 1)
+
+
+@dataclass
+class Plan:
+    weight: torch.Tensor
+
+
+@pytest.mark.parametrize(
+    ("pack", "call"),
+    [
+        (lambda x, w: (x, w.T.contiguous()), lambda x, packed: x @ packed.T),
+        (lambda x, w: (x, Plan(w.clone())), lambda x, plan: x @ plan.weight),
+        (lambda x, w: (x, w / w[0, 0], w[0, 0].item()), lambda x, w, scale: x @ w * scale),
+        (lambda x, w: (x, w, torch.zeros(4, 32)), lambda x, w, total: total.add_(x @ w)),
+    ],
+    ids=["tensor", "object", "number", "accumulator"],
+)
+def test_a_graph_of_packed_arguments_is_checked_on_new_values(pack, call):
+    suite = product_suite()
+    suite.impl("ours", prepare=pack)(call)
+    bench, _ = timed(suite)
+    assert len({w.data_ptr() for _, w in launches(bench, "cold", torch.ops.aten.mm.default)}) == CALLS
+
+
+def in_a_module(weight):
+    layer = torch.nn.Linear(32, 32, bias=False).requires_grad_(False)
+    layer.weight.copy_(weight.T)
+    return torch.no_grad()(layer.__call__)
+
+
+@pytest.mark.parametrize("hold", [in_a_module, lambda weight: lambda x: x @ weight])
+def test_held_weights_are_other_copies_in_each_cold_call(hold):
+    weight = torch.randn(32, 32)
+    suite = Suite("layer")
+    suite.inputs(lambda: torch.randn(4, 32))
+    suite.reference(lambda x: x @ weight)
+    suite.setup("ours")(lambda: hold(weight.clone()))
+    bench, _ = timed(suite)
+    places = {
+        mode: {w.data_ptr() for _, w in launches(bench, mode, torch.ops.aten.mm.default)}
+        for mode in MODES[:2]
+    }
+    assert (len(places["cold"]), len(places["hot"])) == (CALLS, 1)
+
+
+def test_a_held_workspace_is_not_copied():
+    suite, workspace = product_suite(), torch.empty(4, 32)
+    suite.impl("ours")(lambda x, weight: workspace.copy_(x) @ weight)
+    bench, _ = timed(suite)
+    assert {x.data_ptr() for x, _ in launches(bench, "cold", torch.ops.aten.mm.default)} == {
+        workspace.data_ptr()
+    }
+
+
+def test_a_cost_that_reads_the_arguments_is_the_mean_over_the_timed_calls():
+    suite = product_suite()
+    suite.impl("ours", cost=lambda x: {"flops": (x > 0).sum()})(torch.matmul)
+    bench, _ = timed(suite, ["cold"])
+    counts = [int((x > 0).sum()) for x, _ in launches(bench, "cold", torch.ops.aten.mm.default)]
+    assert len(set(counts)) > 1
+    assert bench.work("ours", "cold").cost.flops == pytest.approx(sum(counts) / CALLS)
