@@ -35,6 +35,29 @@ def test_triton(device):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_attention(device):
+    assert_timed(kernelyard("attention", "bench", "suite.py", "--device", device), "fused")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_moe(device):
+    job = kernelyard("moe", "bench", "suite.py", "--device", device)
+    assert_timed(job, "chosen experts", "every expert")
+    assert all(timing.gbps for row in job.rows for timing in row.timings.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_fp8_product(device, tmp_path):
+    (shapes := tmp_path / "shapes.csv").write_text("layer,n,k\nwide,512,64\ntall,64,512\n")
+    job = kernelyard("fp8_product", "bench", "suite.py", "--device", device, "--cases", shapes)
+    assert_timed(job, "packed", "packs in each call")
+    assert {row.params["layer"] for row in job.rows} == {"wide", "tall"}
+
+
 @pytest.mark.gpu
 def test_cuda():
     assert_timed(kernelyard("cuda", "bench", "suite.py"), "saxpy.cu", "torch")
