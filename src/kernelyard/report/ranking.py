@@ -30,7 +30,7 @@ def ranks(rows: Collection[Row], mode: Mode, usual: Timer) -> dict[str, int]:
 
 def _ties(timing: Timing, fastest: Timing, mode: Mode) -> bool:
     """One noisy round can widen an interval over a time that is plainly another, so the two must be close."""
-    close = timing.median_us <= fastest.median_us * (1 + repeatability(mode, timing.timer)) ** 2
+    close = timing.median_us <= fastest.median_us * (1 + repeatability(mode, timing.timer))
     return close and timing.low_us <= fastest.high_us
 
 
