@@ -102,7 +102,7 @@ Notes
 -----
 
 - * fastest
-- = tied for fastest: the 95% intervals overlap
+- = tied for fastest: the intervals overlap, and the times are as close as two runs of one code
 - [1] different work, not ranked: bf16 out
 - Skipped throughout: aiter (not installed)
 

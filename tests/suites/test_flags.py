@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kernelyard.suites.flags import ACCESSORS, Flags, _get
+from kernelyard.suites.flags import FLAGS, Flags
 
 matmul = torch.backends.cuda.matmul
 CHANGES = {
@@ -20,7 +20,7 @@ CHANGES = {
 
 
 def every_flag():
-    return {name: _get(name) for name in ACCESSORS}
+    return {name: FLAGS._get(name) for name in FLAGS.accessors}
 
 
 @pytest.mark.parametrize("change", CHANGES)

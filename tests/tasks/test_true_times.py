@@ -52,6 +52,76 @@ def test_flags_stay_with_whoever_set_them_and_the_suites_reach_all(node, device)
     assert [row.status for row in job.rows] == ["ok"] * 6
 
 
+PROBLEM = """
+import torch
+get_inputs, get_init_inputs = lambda: [torch.randn(8)], list
+class Model(torch.nn.Module):
+    def forward(self, x):
+        assert torch.get_float32_matmul_precision() == "highest"
+        return x + x
+"""
+
+
+def test_flags_that_a_kernelbench_solution_sets_on_import_are_its_own(node):
+    solution = PROBLEM.replace("Model", "ModelNew").replace("highest", "high")
+    files = {"problem.py": PROBLEM, "new.py": solution + "torch.set_float32_matmul_precision('high')"}
+    job, _ = run(node, "test", source={"files": files}, suite="problem.py")
+    assert [(row.impl, row.status) for row in job.rows] == [("reference", "ok"), ("ModelNew", "ok")]
+
+
+CHAIN = """template <bool Persist> __device__ void follow(const int* links, int* ends) {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  int at = threadIdx.x * 1000;
+  for (int hop = 0; hop < 16; ++hop) {
+    if (Persist) asm volatile("ld.global.L2::cache_hint.b32 %0, [%1], %2;"
+                              : "=r"(at) : "l"(links + at), "l"(policy));
+    else at = links[at];
+  }
+  ends[threadIdx.x] = at;
+}
+__global__ void plain(const int* links, int* ends) { follow<false>(links, ends); }
+__global__ void persisting(const int* links, int* ends) { follow<true>(links, ends); }
+"""
+FOLLOWS_CHAIN = """
+from kernelyard import load_kernels
+from kernelyard.worker.persistence import persisting_share, set_persisting_share
+kernels, usual_share = load_kernels("chain.cu"), []
+suite = Suite("chain", writes=["ends"])
+
+@suite.inputs
+def inputs(device):
+    usual_share[:] = usual_share or [persisting_share()]
+    return torch.randperm(16384, device=device).int(), torch.zeros(4, dtype=torch.int32, device=device)
+
+@suite.reference
+def reference(links, ends):
+    ends.copy_(torch.arange(4) * 1000)
+    for _ in range(16):
+        ends.copy_(links[ends])
+
+suite.impl("persisting")(lambda links, ends: kernels.persisting[1, 4](links, ends))
+
+@suite.setup("greedy")
+def greedy():
+    set_persisting_share(usual_share[0] + (8 << 20))
+    return lambda links, ends: kernels.persisting[1, 4](links, ends)
+
+@suite.setup("plain")
+def plain():
+    assert persisting_share() == usual_share[0]
+    return lambda links, ends: kernels.plain[1, 4](links, ends)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.nvidia
+def test_lines_that_ask_to_stay_in_l2_are_cold_like_any_other(node):
+    job, _ = run(node, source=suite(FOLLOWS_CHAIN, **{"chain.cu": CHAIN}), device="auto", modes=["cold"])
+    times = [row.timings["cold"].median_us for row in job.rows]
+    assert times == pytest.approx([times[-1]] * 3, rel=0.1)
+
+
 COMPILED = """
 suite = Suite("compiled", params={"n": range(8, 20)})
 suite.inputs(lambda n: (torch.randn(n),))

@@ -24,7 +24,7 @@ METHODS: dict[Mode, str] = {
     "call": "Events around each call, launch included: what an eager caller waits.",
 }
 CPU_METHOD = "The wall clock around each call, on the CPU."
-TIE = "tied for fastest: the 95% intervals overlap"
+TIE = "tied for fastest: the intervals overlap, and the times are as close as two runs of one code"
 TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 

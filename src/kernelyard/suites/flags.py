@@ -67,9 +67,6 @@ def _accessors() -> dict[Hashable, Accessors]:
     }
 
 
-ACCESSORS = _accessors()
-
-
 @dataclass(frozen=True)
 class CompilerOption:
     config: str
@@ -79,12 +76,6 @@ class CompilerOption:
     def default(self) -> Any:
         entry = sys.modules[self.config]._config[self.name]
         return entry.env_value_default if isinstance(entry.env_value_default, SCALARS) else entry.default
-
-
-def _get(name: Hashable) -> Any:
-    with suppress(RuntimeError):  # An older switch refuses to be read once the newer ones disagree with it.
-        return ACCESSORS[name][0]()
-    return UNREADABLE
 
 
 def _compiler_options() -> dict[Hashable, Any]:
@@ -106,6 +97,7 @@ def _default(name: Hashable) -> Any:
 class Flags:
     """Each owner has the suite's flags, with its own changes on top. The owner None is the suite itself."""
 
+    accessors: dict[Hashable, Accessors] = field(default_factory=_accessors)
     _shared: dict[Hashable, Any] = field(default_factory=dict)
     _changes: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
     _owner: Hashable = None
@@ -127,11 +119,16 @@ class Flags:
 
         return bound
 
+    def _get(self, name: Hashable) -> Any:
+        with suppress(RuntimeError):  # An older switch refuses to be read once newer ones disagree with it.
+            return self.accessors[name][0]()
+        return UNREADABLE
+
     def _switch(self, owner: Hashable) -> None:
         if owner == self._owner:
             return
         options = _compiler_options()
-        now = {name: _get(name) for name in ACCESSORS} | options
+        now = {name: self._get(name) for name in self.accessors} | options
         if self._owner is None:
             self._shared = now
         else:
@@ -145,5 +142,9 @@ class Flags:
             if isinstance(name, CompilerOption):
                 if value != options.get(name, name.default):
                     setattr(sys.modules[name.config], name.name, value)
-            elif value is not UNREADABLE and value != _get(name):
-                ACCESSORS[name][1](value)
+            elif value is not UNREADABLE and value != self._get(name):
+                self.accessors[name][1](value)
+
+
+FLAGS = Flags()
+"""The settings are the process's, so there is one record of who set them."""

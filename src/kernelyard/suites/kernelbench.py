@@ -1,6 +1,7 @@
 """Runs a KernelBench problem, unchanged, as a suite with the implementations `reference` and `ModelNew`."""
 
 import re
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kernelyard.errors import Refused
+from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import Function, Suite
 from kernelyard.suites.weights import build_randomised, copy_if_reordered
 
@@ -38,12 +40,14 @@ def _named_after(solution: Path, problem: Path) -> bool:
     return bool(re.match(rf"{re.escape(problem.stem)}[^A-Za-z0-9]", solution.stem))
 
 
-def adapt(name: str, problem: dict[str, Any], solution: dict[str, Any]) -> Suite:
+def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict[str, Any]]) -> Suite:
     suite = Suite(name)
     # The job shows this process one GPU, or none.
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # TF32 is PyTorch's default for convolutions. It would put the reference itself outside the tolerance.
     torch.backends.cudnn.allow_tf32 = False
+    with FLAGS.of("ModelNew"):
+        solution = import_solution()
 
     def build(model_class: Any) -> torch.nn.Module:
         # Both models draw their weights from one seed, which is how KernelBench makes them equal.

@@ -32,7 +32,7 @@ def load_suite(name: str) -> Suite:
         raise Refused(f"{name} has {len(suites)} suites; name the one to run `suite`")
     if kernelbench.is_problem(names):
         solution = kernelbench.find_solution(path) if "ModelNew" not in names else None
-        return kernelbench.adapt(path.stem, names, _run_file(solution) if solution else names)
+        return kernelbench.adapt(path.stem, names, lambda: _run_file(solution) if solution else names)
     raise Refused(f"{name} has no Suite, nor a KernelBench problem's Model, get_inputs and get_init_inputs")
 
 

@@ -10,7 +10,7 @@ import numpy
 import torch
 
 from kernelyard.schema import Case, Mode
-from kernelyard.suites.flags import Flags
+from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
 from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.checks.checker import Checker, own_outputs
@@ -39,7 +39,6 @@ class Bench:
     gpu: Gpu | None
     """None on a CPU, and where nothing is timed."""
     seed: int
-    flags: Flags = field(default_factory=Flags)
     timers: dict[tuple[str, Mode], Timer] = field(default_factory=dict)
     _tunings: dict[str, Tuning] = field(default_factory=dict)
     _sets: dict[tuple[object, ...], list[Arguments]] = field(default_factory=dict)
@@ -136,7 +135,7 @@ class Bench:
         names = (argument_names(reference) if reference else []) or argument_names(takes_inputs)
         tolerance = suite.tolerance if impl.tolerance is None else impl.tolerance
         # Each has flags of its own.
-        judge, own_check = (each and self.flags.bind(each, id(each)) for each in (reference, check))
+        judge, own_check = (each and FLAGS.bind(each, id(each)) for each in (reference, check))
         checker = Checker(judge, tolerance, self.device, self.seed, own_check, self.case, names, scratch)
         writes = checker.writes(arguments)
         if not judge or (check and not writes):
@@ -179,7 +178,7 @@ class Bench:
     def _arguments(self, impl: Impl, written: list[int], count: int) -> list[Arguments]:
         """Made once for the case, and shared by those of its implementations that pack nothing."""
         assert self.suite.make_inputs
-        make = self.flags.bind(partial(call_with, self.suite.make_inputs, self.case, self.device), None)
+        make = FLAGS.bind(partial(call_with, self.suite.make_inputs, self.case, self.device), None)
         sets = self._sets.setdefault((impl.prepare and impl.name, *written), [])
         while len(sets) < count:
             given = (make, written, self.device)

@@ -10,6 +10,7 @@ import torch
 from kernelyard.errors import JobStopped
 from kernelyard.schema import Device, ErrorKind
 from kernelyard.worker.blame import describe
+from kernelyard.worker.persistence import release_persisting_lines
 from kernelyard.worker.protocol import Uncapturable
 
 T = TypeVar("T")
@@ -19,6 +20,8 @@ MAX_CLOCK_WAIT_S = 2
 # Kernels run about 16% slower while the driver scrubs freed memory, for some 3 ms a gigabyte.
 SCRUB_S_PER_GB = 0.006
 CALIBRATION_LAUNCHES = 64
+# One empties the cache. The second keeps the GPU busy until the host has queued the work that is timed.
+FLUSH_READS = 2
 # Of the free memory, for arguments and for graphs' results.
 INPUT_SHARE, GRAPH_SHARE = 0.06, 0.1
 
@@ -87,7 +90,9 @@ class Gpu:
 
     def flush(self) -> None:
         """Empties the last-level cache by reading: writes would leave dirty lines for the timed span."""
-        self._ballast.sum()
+        release_persisting_lines()
+        for _ in range(FLUSH_READS):
+            self._ballast.sum()
 
     def capture(self, work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
         # Not `torch.cuda.graph`, which frees the allocator's memory every time.
@@ -159,7 +164,7 @@ class Gpu:
     def _steady_clocks(self, ramp_s: float) -> None:
         start, previous = perf_counter(), 0.0
         while (spent := perf_counter() - start) < MAX_CLOCK_WAIT_S:
-            latest = statistics.median(time_spans(40, self.flush))
+            latest = statistics.median(time_spans(40, self._ballast.sum))
             if spent >= ramp_s and abs(latest - previous) < 0.01 * latest:
                 return
             previous = latest

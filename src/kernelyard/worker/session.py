@@ -12,7 +12,7 @@ import torch
 from kernelyard.builder.project import Project, build_project
 from kernelyard.errors import JobStopped
 from kernelyard.schema import Case, Device, ErrorKind, Mode, Source, SuiteInfo
-from kernelyard.suites.flags import Flags
+from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import Skip, Suite
 from kernelyard.timing.samples import Turn
 from kernelyard.worker import building
@@ -20,6 +20,7 @@ from kernelyard.worker.bench import Bench
 from kernelyard.worker.blame import describe
 from kernelyard.worker.checks.reference import SuiteFailed
 from kernelyard.worker.gpu import Gpu, open_gpu, synchronize
+from kernelyard.worker.persistence import lines_can_persist, persisting_share, set_persisting_share
 from kernelyard.worker.protocol import Choices, Prepared, RowFailed, Uncapturable, Work
 
 
@@ -28,7 +29,6 @@ class Session:
     _bench: Bench
     _device = torch.device("cpu")
     _gpu: Gpu | None = None
-    _flags = Flags()
 
     def build_project(self, source: dict[str, Any], digest: str) -> Project | None:
         return build_project(Path.cwd(), Source.model_validate(source), digest)
@@ -42,6 +42,8 @@ class Session:
             open_gpu(leased)
             self._device = torch.device("cuda", 0)
             self._gpu = Gpu(leased) if timed else None
+            if lines_can_persist():
+                FLAGS.accessors["persisting_l2"] = (persisting_share, set_persisting_share)
         elif timed:
             # On a busy machine, threads wait whole time slices for each other: 30 µs then reads as 15 ms.
             torch.set_num_threads(1)
@@ -61,7 +63,7 @@ class Session:
         return {name: fact for name, fact in facts.items() if fact}
 
     def begin(self, case: Case, seed: int) -> None:
-        self._bench = Bench(self._suite, case, self._device, self._gpu, seed, self._flags)
+        self._bench = Bench(self._suite, case, self._device, self._gpu, seed)
         if "torch._dynamo" in sys.modules:
             # Else earlier cases' shapes would make this one's code dynamic, or use up its recompilations.
             torch.compiler.reset()
@@ -103,7 +105,7 @@ class Session:
     def _row(self, impl: str) -> Iterator[None]:
         """Confines a failure to its row, unless it has taken the GPU's context with it."""
         try:
-            with self._flags.of(impl):
+            with FLAGS.of(impl):
                 yield
         except (RowFailed, Uncapturable):
             raise

@@ -1,12 +1,13 @@
 """NVIDIA GPU memory with unmapped addresses on both sides, so that any access beside it faults."""
 
-import ctypes
 import weakref
 from ctypes import byref, c_int, c_size_t, c_uint64
 from functools import cache
 
 import torch
 from torch import Tensor
+
+from kernelyard.worker.driver import call_driver
 
 # The driver's structures for plain device memory on the worker's only GPU, and for reading and writing it.
 PROPERTIES = (c_int * 8)(1, 0, 1, 0)
@@ -34,16 +35,16 @@ def isolated_bytes(at_least: int) -> Tensor:
     if size > torch.cuda.mem_get_info()[0] / 2:
         torch.cuda.empty_cache()
     reserved, handle = c_uint64(), c_uint64()
-    _call("cuMemCreate", byref(handle), c_size_t(size), PROPERTIES, NO_FLAGS)
+    call_driver("cuMemCreate", byref(handle), c_size_t(size), PROPERTIES, NO_FLAGS)
     try:
-        _call(
+        call_driver(
             "cuMemAddressReserve", byref(reserved), c_size_t(size + 2 * page), c_size_t(0), NO_FLAGS, NO_FLAGS
         )
         start = reserved.value + page
-        _call("cuMemMap", c_uint64(start), c_size_t(size), c_size_t(0), handle, NO_FLAGS)
+        call_driver("cuMemMap", c_uint64(start), c_size_t(size), c_size_t(0), handle, NO_FLAGS)
     finally:
-        _call("cuMemRelease", handle)  # The mapping keeps the memory.
-    _call("cuMemSetAccess", c_uint64(start), c_size_t(size), ACCESS, c_size_t(1))
+        call_driver("cuMemRelease", handle)  # The mapping keeps the memory.
+    call_driver("cuMemSetAccess", c_uint64(start), c_size_t(size), ACCESS, c_size_t(1))
     mapping = _Mapping(start, size)
     weakref.finalize(mapping, _unused.append, (start, size))
     return torch.as_tensor(mapping, device="cuda")
@@ -53,22 +54,12 @@ def release_pages() -> None:
     torch.cuda.synchronize()
     while _unused:
         (start, size), page = _unused.pop(), _page_bytes()
-        _call("cuMemUnmap", c_uint64(start), c_size_t(size))
-        _call("cuMemAddressFree", c_uint64(start - page), c_size_t(size + 2 * page))
+        call_driver("cuMemUnmap", c_uint64(start), c_size_t(size))
+        call_driver("cuMemAddressFree", c_uint64(start - page), c_size_t(size + 2 * page))
 
 
 @cache
 def _page_bytes() -> int:
     page = c_size_t()
-    _call("cuMemGetAllocationGranularity", byref(page), PROPERTIES, c_int(0))
+    call_driver("cuMemGetAllocationGranularity", byref(page), PROPERTIES, c_int(0))
     return page.value
-
-
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _call(name: str, *arguments: object) -> None:
-    if status := getattr(_driver(), name)(*arguments):
-        raise RuntimeError(f"the driver's {name} failed with error {status}")
