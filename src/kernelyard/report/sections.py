@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
+from kernelyard.report.kernels import kernel_tables, target_table
 from kernelyard.report.tables import Tables
 from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, shortened, tally
 from kernelyard.schema import Job, Mode, Row
@@ -24,7 +25,7 @@ def document(job: Job) -> list[Block]:
 
 def findings(job: Job, tables: Tables) -> list[Block]:
     blocks = [*summary(job), *_regressions(job), *_problems(tables.rows), *_tests(job)]
-    return blocks + _comparison(job, tables)
+    return blocks + _kernel_changes(job.rows) + _comparison(job, tables)
 
 
 def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
@@ -32,8 +33,11 @@ def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
     blocks: list[Block] = []
     for mode in modes:
         blocks += tables.times(mode, headline=mode == tables.modes[0])
-    if tables.rows and not modes:
+    if tables.rows and job.request.compile_for:
+        blocks += [Heading("Targets"), target_table(tables.rows)]
+    elif tables.rows and not modes:
         blocks += [Heading("Checks"), *tables.statuses()]
+    blocks += kernel_tables(job.rows)
     blocks += bulleted("Warnings", _grouped((text, row) for row in job.rows for text in row.warnings))
     return blocks + tables.footnotes()
 
@@ -111,6 +115,15 @@ def _tests(job: Job) -> list[Block]:
         blocks.append(Paragraph(f"And {len(broken) - MAX_ITEMS} more."))
     skipped = [f"{test.id}: {test.message or 'skipped'}" for test in job.tests if test.outcome == "skipped"]
     return blocks + bulleted("Skipped tests", skipped)
+
+
+def _kernel_changes(rows: list[Row]) -> list[Block]:
+    title = "Kernels against the baseline"
+    if changes := _grouped((text, row) for row in rows for text in row.kernel_changes):
+        return bulleted(title, changes)
+    if any(row.works and row.kernels and row.baseline_kernels and not row.versus for row in rows):
+        return [Heading(title), Paragraph("No kernel's spills, occupancy or launches have changed.")]
+    return []
 
 
 def _comparison(job: Job, tables: Tables) -> list[Block]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from kernelyard.schema.facts import KernelFacts
 from kernelyard.schema.requests import (
     Case,
     Digest,
@@ -137,6 +138,11 @@ class Row(Model):
     warnings: list[str] = []
     versus: Growing[Literal["new", "lost"]] | None = None
     """With a baseline: the row works only in the candidate, or only in the baseline."""
+    kernels: list[KernelFacts] | None = None
+    """What one call launches. Only a job with `compile_for` finds out."""
+    baseline_kernels: list[KernelFacts] | None = None
+    kernel_changes: list[str] = []
+    """How the two lists differ, in words, such as "occupancy 75% → 25%, limited by shared memory"."""
 
     @property
     def works(self) -> bool:
