@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Self
 
 from kernelyard.schema import Job, Request
+from kernelyard.tasks import task_for
 
 _rank = attrgetter("rank")
 
@@ -33,7 +34,8 @@ class Ticket:
     def of(cls, job: Job, seq: int, deaths: int) -> Self:
         request = job.request
         uploads = tuple(uploads_of(request))
-        return cls(job.id, seq, request.priority, request.device, uploads, deaths, request.allow_busy)
+        selector = task_for(job.kind, request).selector
+        return cls(job.id, seq, request.priority, selector, uploads, deaths, request.allow_busy)
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -40,10 +40,14 @@ class Engine:
 
     def run(self, task: Task, probe: Task, holder: str, created: float) -> Error | None:
         """`probe` measures a GPU's peaks, ahead of its first timed job."""
-        request, devices = task.request, self._alike(task.request.device)
+        request = task.request
+        devices = self._alike(task.selector)
         self.emit(Changed({"state": State.BUILDING}))
         with ExitStack() as held:
             versions = self._build(task, devices[0], held)
+            if not task.leased:
+                self.emit(RUNNING)
+                return self._execute(task, versions, Lease(devices[0], holder))  # With no lock.
             probe_versions = None
             if task.timed and not request.allow_busy and any(map(self.peaks.wanted, devices)):
                 with self._aside(probe, devices) as (engine, _):

@@ -28,10 +28,14 @@ class WorkerGroup:
 
     def restart(self) -> None:
         self.close()
-        heap = STEADY_HEAP if self.timed and self.lease.device.vendor == "cpu" else {}
         for version in self.versions:
-            worker = self.launcher.start(replace(version, env=heap | version.env), self.lease)
-            self._workers[version] = self._running.enter_context(worker)
+            self.start(version)
+
+    def start(self, version: CodeVersion) -> None:
+        """For a version that has no worker, or whose worker has died."""
+        heap = STEADY_HEAP if self.timed and self.lease.device.vendor == "cpu" else {}
+        worker = self.launcher.start(replace(version, env=heap | version.env), self.lease)
+        self._workers[version] = self._running.enter_context(worker)
 
     def open(self, version: CodeVersion) -> None:
         """Has a worker open the device. One at a time, so that the watch can tell which process is which."""

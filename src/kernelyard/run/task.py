@@ -20,6 +20,15 @@ class Task(ABC):
     """Its workers are readied for timing, and its GPU has its peaks measured first."""
     watched: ClassVar[bool] = False
     """Its GPU is watched for neighbours."""
+    leased: ClassVar[bool] = True
+    """It needs a device to itself. Otherwise it waits for none, and its workers see no GPU."""
+    runs_suite: ClassVar[bool] = False
+    """A request's field selects it, yet it works on the request's suite, and on its baseline too."""
+
+    @property
+    def selector(self) -> str:
+        """The devices that it may be built for and placed on."""
+        return self.request.device if self.leased else "cpu"
 
     def validate(self, device: Device) -> None:  # noqa: B027
         """Raises Refused, before the job is queued."""
@@ -30,4 +39,4 @@ class Task(ABC):
 
     @abstractmethod
     def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
-        """Runs under the lease. Gives the reason why the job fails, if it does."""
+        """Runs under the lease, if it takes one. Gives the reason why the job fails, if it does."""
