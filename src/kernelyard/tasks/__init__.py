@@ -10,11 +10,12 @@ from kernelyard.run.task import Task
 from kernelyard.schema import Device, Kind, Request
 from kernelyard.settings import Settings
 from kernelyard.sources import check_source
-from kernelyard.tasks import command, pytest, suite
+from kernelyard.tasks import command, compile_for, pytest, suite
 
 # A job's task is that of the field that its request sets, or else that of its kind.
 TASKS: dict[str, type[Task]] = {
     "command": command.RunCommand,
+    "compile_for": compile_for.CompileSuite,
     "pytest": pytest.RunPytest,
     "bench": suite.TimeSuite,
     "test": suite.CheckSuite,
@@ -36,7 +37,10 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
         check_source(source, settings)
         for name in source.env.keys() & VISIBILITY_VARIABLES:
             raise Refused(f"env cannot set {name}: the lease does that; choose a GPU with `device`")
-    for field in ("baseline", "time_wrong", "sustain_s"):
+    task = task_for(kind, request)
+    if request.baseline and kind != "bench" and not task.runs_suite:
+        raise Refused("a baseline goes with bench, or with test and compile_for")
+    for field in ("time_wrong", "sustain_s"):
         if getattr(request, field) and kind != "bench":
             raise Refused(f"{field} is about times, so it goes with bench, not test")
     if request.baseline and not request.source:
@@ -46,8 +50,10 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
     for field in _task_fields(request):
         if kind != "test":
             raise Refused(f"{field} goes with test, not bench")
+        if task.runs_suite:
+            continue
         if not request.source:
             raise Refused(f"{field} needs a source to run in")
         if request.suite != Request().suite or request.params or request.cases or request.impls:
             raise Refused(f"{field} runs in place of a suite, so leave out suite, params, cases and impls")
-    task_for(kind, request).validate(device)
+    task.validate(device)

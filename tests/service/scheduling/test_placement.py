@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelyard.schema import Device, DeviceStatus
+from kernelyard.schema import Device, DeviceStatus, Job, Request
 from kernelyard_service.scheduling.nodes import Fleet, Target
 from kernelyard_service.scheduling.placement import CROWDING, Placement
 from kernelyard_service.scheduling.queue import Queue, Ticket
@@ -45,6 +45,14 @@ def started(placement, tickets):
 def test_every_gpu_gets_work():
     active_jobs = started(placement_of(Machine("a", [*H100, CPU])), [ticket() for _ in range(9)])
     assert [active.booked.uuid for active in active_jobs] == ["GPU-0", "GPU-1"] * 2
+
+
+def test_a_job_that_takes_no_lease_waits_for_no_gpu():
+    placement = placement_of(Machine("a", [*H100, CPU]))
+    started(placement, [ticket(priority=9) for _ in range(50)])
+    jobs = [Job(kind="test", request=Request(compile_for=archs)) for archs in (None, ["gfx942"])]
+    [active] = started(placement, [Ticket.of(job, next(arrivals), deaths=0) for job in jobs])
+    assert active.ticket.id == jobs[1].id
 
 
 def test_jobs_for_a_busy_gpu_hold_up_no_others():

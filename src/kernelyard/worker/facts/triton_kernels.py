@@ -1,0 +1,200 @@
+"""Has Triton specialise and compile each launch for the target, by its own code, and stop at the launch."""
+
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import torch
+import triton
+from torch.utils._pytree import tree_leaves
+from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime import Autotuner, JITFunction
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from kernelyard.worker.blame import describe
+from kernelyard.worker.facts.device import StandIn
+from kernelyard.worker.facts.launches import DoesNotFit, Launches
+from kernelyard.worker.facts.machine_code import read_code
+from kernelyard.worker.facts.targets import GpuModel, Usage
+from kernelyard.worker.facts.tensors import GPU, NeedsGpu, forget_values
+
+# Triton's autotuner passes over a candidate for these. Any other error ends the call.
+PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+FP8_NAMES = {
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e5": "float8_e5m2",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5b16": "float8_e5m2fnuz",
+}
+NATIVE_FP8 = {
+    "gfx942": ("fp8e4b8", "fp8e5b16"),
+    "gfx950": ("fp8e4nv", "fp8e5"),
+    "gfx1201": ("fp8e4nv", "fp8e5"),
+}
+COMPILERS = min(8, os.cpu_count() or 1)
+
+
+def intercept_triton(launches: Launches) -> None:
+    triton.runtime.driver.set_active(_Driver(launches.model))
+    compile_and_launch = JITFunction.run
+
+    def run(function: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return compile_and_launch(function, *args, **kwargs)
+        except Exception as error:
+            if not launches.fault(error):
+                launches.add_broken(function.__name__, error, _problem(error, launches.model))
+            raise
+
+    JITFunction.run = run
+    CompiledKernel.launch_metadata = lambda *_: None  # It would refuse a kernel before its facts were read.
+    CompiledKernel.run = property(lambda kernel: partial(_launch, launches, kernel))
+    Autotuner.run = lambda tuner, *args, **kwargs: _try_candidates(launches, tuner, args, kwargs)
+
+
+def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments: Any) -> None:
+    metadata, model = kernel.metadata, launches.model
+    usage = _usage(kernel.name, kernel.kernel, model)
+    block = (metadata.num_warps * model.warp_size, 1, 1)
+    with suppress(OutOfResources):  # Callers may read its n_regs. The next lines raise, with more detail.
+        kernel._init_handles()
+    if (columns := getattr(metadata, "tmem_size", None) or 0) > 512:
+        raise OutOfResources(columns, 512, "tensor memory")
+    try:
+        launches.add(kernel.name, usage, (x * metadata.num_ctas, y, z), block, metadata.shared)
+    except DoesNotFit as shortage:
+        if metadata.shared > model.block_shared_bytes:
+            raise OutOfResources(metadata.shared, model.block_shared_bytes, "shared memory") from shortage
+        raise OutOfResources(block[0], model.max_threads(usage), "threads") from shortage
+    if model.backend == "rocm":  # For NVIDIA, Triton refuses a type that the GPU lacks.
+        types = set(re.findall(r"fp8e\w+", str(kernel.src.signature)))
+        for name in sorted(types.difference(NATIVE_FP8.get(model.arch, ()))):
+            launches.warn(f"{model.arch} has no {FP8_NAMES[name]}, so {kernel.name} converts it in software")
+    # A tensor descriptor has its tensor in `base`.
+    forget_values([getattr(argument, "base", argument) for argument in tree_leaves(arguments)])
+
+
+def _try_candidates(launches: Launches, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """In place of tuning, whose choice Triton might keep on disk, where a real run would find it."""
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+
+    def run(config: Any, **overrides: Any) -> Any:
+        if config.pre_hook:
+            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+        return tuner.fn.run(*args, **kwargs | overrides, **config.all_kwargs())
+
+    # This pass only fills Triton's cache, on several cores. The next one meets any error again.
+    found = launches.kernels
+    launches.kernels = []
+    with ThreadPoolExecutor(COMPILERS) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
+        for config in configs:
+            with suppress(Exception):
+                run(config, warmup=True)
+    launches.kernels = found
+
+    fitting, errors = [], []
+    for config in configs:
+        launches.config = _spelled(config) if len(tuner.configs) > 1 else None
+        try:
+            fitting.append((config, run(config)))
+        except PASSED_OVER as error:
+            errors.append(error)
+        finally:
+            launches.config = None
+    if not fitting:
+        raise launches.none_fits(errors)
+    tuner.best_config, kernel = fitting[0]
+    return kernel
+
+
+def _spelled(config: Any) -> str:
+    options = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
+    return ", ".join(f"{name}={value}" for name, value in options.items())
+
+
+def _problem(error: Exception, model: GpuModel) -> str:
+    if isinstance(error, OutOfResources):
+        return f"needs {error.required:,} of {error.name}, and {model.arch} has {error.limit:,}"
+    message = describe(error)
+    # Each function that called the faulty one adds an excerpt of its source. The cause comes last.
+    while isinstance(error, CompilationError):
+        if error.error_message:
+            line = error.src.splitlines()[error.node.lineno - 1].strip() if error.src else ""
+            message = f"{error.error_message} (in `{line}`)" if line else error.error_message
+        error = error.__cause__
+    return f"does not compile for {model.arch}: {message}"
+
+
+@cache
+def _usage(name: str, code: bytes, model: GpuModel) -> Usage:
+    return read_code(code, model)[name]
+
+
+class _Properties(dict[str, object]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise NeedsGpu(f"it asks for the GPU's {name}")
+
+
+@dataclass
+class _Driver(StandIn):
+    """What Triton, and libraries that use it, ask of `triton.runtime.driver.active` and of its `utils`."""
+
+    model: GpuModel
+
+    @property
+    def utils(self) -> "_Driver":
+        return self
+
+    def get_current_target(self) -> Any:
+        model = self.model
+        if model.backend == "rocm":
+            return GPUTarget("hip", model.arch, model.warp_size)
+        return GPUTarget("cuda", int(model.arch.removeprefix("sm_")), model.warp_size)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return GPU
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_device_capability(self, device: object = None) -> tuple[int, int]:
+        return self.model.capability
+
+    def get_device_properties(self, device: object) -> dict[str, object]:
+        properties: Any = torch.cuda.get_device_properties(0)
+        return _Properties(
+            arch=self.model.arch,
+            max_shared_mem=self.model.block_shared_bytes,
+            max_num_regs=properties.regs_per_multiprocessor,
+            max_threads_per_sm=properties.max_threads_per_multi_processor,
+            multiprocessor_count=self.model.multiprocessors,
+            warpSize=self.model.warp_size,
+        )
+
+    def get_benchmarker(self) -> Callable[..., NoReturn]:
+        return self.get_empty_cache_for_benchmark
+
+    def get_empty_cache_for_benchmark(self, *_: object, **__: object) -> NoReturn:
+        raise NeedsGpu("it times work on the GPU")
+
+    def launcher_cls(self, *_: object) -> None:
+        pass
+
+    def load_binary(self, name: str, code: bytes, *_: object) -> tuple[int, ...]:
+        """A module, a function, its registers, its spills in words, and the most threads of a block."""
+        usage = _usage(name, code, self.model)
+        return 0, 0, usage.registers, (usage.local_bytes or 0) // 4, self.model.max_threads(usage)
