@@ -15,8 +15,8 @@ from kernelyard.gpus import Leases
 from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
 from kernelyard.run.engine import RUNNING, Engine
-from kernelyard.run.events import Changed, Emit, Event, Learned, Noted, Warned, apply, snapshot
-from kernelyard.run.files import keep_files
+from kernelyard.run.events import Changed, Emit, Event, FileMade, Learned, Noted, Warned, apply, snapshot
+from kernelyard.run.files import Files
 from kernelyard.run.limits import JobLog, Limits
 from kernelyard.run.peaks import PROBES, Peaks
 from kernelyard.run.runners.base import Runner
@@ -93,10 +93,12 @@ class Node:
         emit(Learned({"kernelyard": version("kernelyard"), **self._runner.describe(), "seed": seed}))
         task = task_for(job.kind, job.request.model_copy(update={"seed": seed}))
         with job_directory(self._settings.work_dir, job.id) as job_dir:
-            running_since = math.inf
+            running_since, kept = math.inf, Files(files, emit)
 
             def pass_on(event: Event) -> None:
                 nonlocal running_since
+                if isinstance(event, FileMade):
+                    return kept.keep(event.name, event.content)
                 if event == RUNNING:
                     running_since = min(running_since, time.time())
                 emit(event)
@@ -109,7 +111,7 @@ class Node:
                     task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp()
                 )
             finally:  # What a failed job wrote may explain its failure.
-                keep_files(job_dir / "source", job.request.collect, running_since, files, emit)
+                kept.collect(job_dir / "source", job.request.collect, running_since)
 
 
 def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:

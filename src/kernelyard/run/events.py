@@ -49,7 +49,15 @@ class FileKept:
     file: JobFile
 
 
-Event = Changed | Learned | Noted | Warned | RowEnded | TestEnded | FileKept
+@dataclass(frozen=True)
+class FileMade:
+    """By a task, such as a profiler's report. The node stores it, and passes on a `FileKept` in its place."""
+
+    name: str
+    content: bytes
+
+
+Event = Changed | Learned | Noted | Warned | RowEnded | TestEnded | FileKept | FileMade
 Emit = Callable[[Event], None]
 EVENTS = TypeAdapter(list[Event])
 """As a node sends them. No two kinds have the same fields."""
