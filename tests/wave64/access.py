@@ -1,5 +1,6 @@
 """Loads and stores, as opcode: (function, its modifiers)."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ def scalar_load(size, waves, instruction):
     target, base, offset = instruction.operands
     running = waves.running
     addresses = (waves.read(base, "i64") + waves.read(offset, "i32"))[running]
-    if (addresses % 4).any():
+    if (addresses % min(size, 4)).any():
         raise Fault("a scalar load is not aligned, and the hardware would drop the address's low bits")
     _to_registers(waves, target, running, waves.memory.load(addresses, size))
 
@@ -22,6 +23,15 @@ def global_load(size, waves, instruction):
     lanes = waves.enabled
     addresses = _global_addresses(waves, instruction, *address)[lanes]
     _to_registers(waves, target, lanes, waves.memory.load(addresses, size))
+
+
+def global_load_half(high, waves, instruction):
+    """Into one half of a register. The other keeps its value."""
+    target, *address = instruction.operands
+    halves = np.zeros(waves.enabled.shape, np.uint16)
+    addresses = _global_addresses(waves, instruction, *address)[waves.enabled]
+    halves[waves.enabled] = waves.memory.load(addresses, 2).view(np.uint16)[:, 0]
+    waves.write(replace(target, high=high), "u16", halves)
 
 
 def global_store(size, first_byte, waves, instruction):
@@ -67,14 +77,17 @@ def _buffer_addresses(waves, instruction, size):
     """The addresses that are in range, and their lanes. The others load zero and store nothing."""
     _, offset, resource, scalar_offset = instruction.operands
     base, limit = waves.read(resource, "i64"), waves.read(Register("s", resource.index + 2), "u32")
-    if (base[waves.running] >> 48).any() or "offen" not in instruction.modifiers:
-        raise Fault("unknown kind of buffer: only raw ones with an offset for each lane are modelled")
+    is_raw = "offen" in instruction.modifiers and not (base[waves.running] >> 48).any()
+    if not is_raw or waves.target.generation != 9:
+        raise Fault("unknown kind of buffer: only CDNA's raw ones with an offset for each lane are modelled")
     offsets = waves.read(offset, "u32").astype(np.int64) + instruction.modifiers.get("offset", 0)
     lanes = waves.enabled & (offsets + size <= limit)
     return (base + waves.read(scalar_offset, "u32") + offsets)[lanes], lanes
 
 
 def _lds_addresses(waves, instruction, address, offsets):
+    if (waves.signalled & waves.running).any():
+        raise Fault("LDS is used between a barrier's signal and its wait, which is not modelled")
     start = waves.read(address, "u32")
     return [start + instruction.modifiers.get(name, 0) * unit for name, unit in offsets.items()]
 
@@ -89,14 +102,19 @@ def _from_registers(waves, source, lanes, size, first_byte=0):
     return words.T.copy().view(np.uint8)[:, first_byte : first_byte + size]
 
 
-DWORDS = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
-LOADS = DWORDS | {"ubyte": 1, "ushort": 2}
-STORES = {name: (size, 0) for name, size in (DWORDS | {"byte": 1, "short": 2}).items()}
-STORES |= {"byte_d16_hi": (1, 2), "short_d16_hi": (2, 2)}
+# Each size has CDNA's name and RDNA's.
+DWORDS = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, "b32": 4, "b64": 8, "b96": 12, "b128": 16}
+SCALAR_LOADS = DWORDS | {"dwordx8": 32, "dwordx16": 64, "b256": 32, "b512": 64, "u16": 2}
+LOADS = DWORDS | {"ubyte": 1, "ushort": 2, "u8": 1, "u16": 2}
+STORES = {name: (size, 0) for name, size in (DWORDS | {"byte": 1, "short": 2, "b8": 1, "b16": 2}).items()}
+STORES |= {"byte_d16_hi": (1, 2), "short_d16_hi": (2, 2), "d16_hi_b8": (1, 2), "d16_hi_b16": (2, 2)}
 GLOBAL = {"offset", "nt", "sc0", "sc1"}  # All but the first only steer caches.
 
-ACCESS = {}
-for name, size in (DWORDS | {"dwordx8": 32, "dwordx16": 64}).items():
+ACCESS = {
+    "global_load_d16_b16": (partial(global_load_half, False), GLOBAL),
+    "global_load_d16_hi_b16": (partial(global_load_half, True), GLOBAL),
+}
+for name, size in SCALAR_LOADS.items():
     ACCESS[f"s_load_{name}"] = (partial(scalar_load, size), set())
 for name, size in LOADS.items():
     ACCESS[f"global_load_{name}"] = (partial(global_load, size), GLOBAL)
@@ -104,9 +122,11 @@ for name, size in LOADS.items():
 for name, part in STORES.items():
     ACCESS[f"global_store_{name}"] = (partial(global_store, *part), GLOBAL)
     ACCESS[f"buffer_store_{name}"] = (partial(buffer_store, *part), GLOBAL | {"offen"})
-for name, function in (("read", lds_read), ("write", lds_write)):
+for function, cdna, rdna in ((lds_read, "ds_read", "ds_load"), (lds_write, "ds_write", "ds_store")):
     for size in (4, 8, 12, 16):
-        ACCESS[f"ds_{name}_b{size * 8}"] = (partial(function, size, {"offset": 1}), {"offset"})
+        row = (partial(function, size, {"offset": 1}), {"offset"})
+        ACCESS[f"{cdna}_b{size * 8}"] = ACCESS[f"{rdna}_b{size * 8}"] = row
     for size in (4, 8):
         pair = {"offset0": size, "offset1": size}
-        ACCESS[f"ds_{name}2_b{size * 8}"] = (partial(function, size, pair), set(pair))
+        row = (partial(function, size, pair), set(pair))
+        ACCESS[f"{cdna}2_b{size * 8}"] = ACCESS[f"{rdna}_2addr_b{size * 8}"] = row

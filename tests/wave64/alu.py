@@ -2,13 +2,12 @@
 
 A signature is "results = sources". Each word is a type from waves.py, and takes the instruction's next
 operand, unless it names its own: `u32:scc` is that register, and `f32:0` is the first operand again.
+The source `lane` is each lane's number.
 """
 
 import operator
 
 import numpy as np
-
-from tests.wave64.waves import LANES
 
 
 def same(a):
@@ -125,6 +124,12 @@ ALU = {
     "s_mul_hi_u32": (U2, lambda a, b: a.astype(np.uint64) * b >> 32),
     "s_mul_hi_i32": ("i32 = i32 i32", lambda a, b: a.astype(np.int64) * b >> 32),
     "s_bfe_u32": (SCC_U2, nonzero(lambda a, b: field(a, b, b >> 16 & 0x7F))),
+    "s_add_nc_u64": ("u64 = u64 u64", operator.add),
+    "s_sub_nc_u64": ("u64 = u64 u64", operator.sub),
+    "s_mul_u64": ("u64 = u64 u64", operator.mul),
+    "s_fmaak_f32": (F3, fma),
+    "s_fmac_f32": (f"{F2} f32:0", fma),
+    "v_mov_b16": ("u16 = u16", same),
     "v_mov_b32": ("u32 = u32", same),
     "v_mov_b64": ("u64 = u64", same),
     "v_cndmask_b32": ("u32 = u32 u32 mask", lambda a, b, mask: np.where(mask, b, a)),
@@ -156,8 +161,8 @@ ALU = {
     "v_bfi_b32": (U3, lambda mask, a, b: mask & a | ~mask & b),
     "v_bfrev_b32": ("u32 = u32", reverse_bits),
     "v_perm_b32": (U3, permute_bytes),
-    "v_mbcnt_lo_u32_b32": (U2, lambda mask, base: base + count_below(mask, LANES)),
-    "v_mbcnt_hi_u32_b32": (U2, lambda mask, base: base + count_below(mask, LANES.astype(int) - 32)),
+    "v_mbcnt_lo_u32_b32": (f"{U2} lane", lambda mask, base, lane: base + count_below(mask, lane)),
+    "v_mbcnt_hi_u32_b32": (f"{U2} lane", lambda mask, base, lane: base + count_below(mask, lane - 32)),
     "v_cvt_f32_f16": ("f32 = f16", same),
     "v_cvt_f32_i32": ("f32 = i32", same),
     "v_cvt_f32_u32": ("f32 = u32", same),
@@ -170,6 +175,7 @@ ALU = {
     "v_med3_f32": (F3, median),
     "v_fma_f32": (F3, fma),
     "v_fmamk_f32": (F3, fma),
+    "v_fmaak_f32": (F3, fma),
     "v_fmac_f32": (f"{F2} f32:0", fma),
     "v_rcp_f32": (F1, lambda a: flush(1 / flush(a))),
     "v_rsq_f32": (F1, lambda a: flush(a).astype(np.float64) ** -0.5),
@@ -181,6 +187,7 @@ ALU = {
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 SCALAR_LOGIC = LOGIC | {"andn2": lambda a, b: a & ~b, "orn2": lambda a, b: a | ~b}
+SCALAR_LOGIC |= {"and_not1": SCALAR_LOGIC["andn2"], "or_not1": SCALAR_LOGIC["orn2"]}
 SHIFTS = {"lshl": ("b", "u", shift_left), "lshr": ("b", "u", shift_right), "ashr": ("i", "i", shift_right)}
 ORDER = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ge", "gt")}
 FLOAT_ORDER = ORDER | {"lg": lambda a, b: (a < b) | (a > b), "o": lambda a, b: (a <= b) | (a > b)}
@@ -189,9 +196,11 @@ for name, function in LOGIC.items():
     ALU[f"v_{name}_b32"] = (U2, function)
 
 for name, function in SCALAR_LOGIC.items():
-    ALU[f"s_{name}_b32"] = (SCC_U2, nonzero(function))
-    ALU[f"s_{name}_b64"] = ("u64 u32:scc = u64 u64", nonzero(function))
-    ALU[f"s_{name}_saveexec_b64"] = ("u64 u64:exec u32:scc = u64 u64:exec", save_exec(function))
+    for bits in (32, 64):
+        kind = f"u{bits}"
+        ALU[f"s_{name}_b{bits}"] = (f"{kind} u32:scc = {kind} {kind}", nonzero(function))
+        saving = f"{kind} {kind}:exec u32:scc = {kind} {kind}:exec"
+        ALU[f"s_{name}_saveexec_b{bits}"] = (saving, save_exec(function))
 
 for name, (suffix, sign, function) in SHIFTS.items():
     for bits in (32, 64):
@@ -211,11 +220,34 @@ for name, test in (ORDER | {"lg": operator.ne}).items():
     ALU[f"s_cmpk_{name}_u32"] = ("u32:scc = u32 u32", test)
     ALU[f"s_cmpk_{name}_i32"] = ("u32:scc = i32 i32", lambda a, k, test=test: test(a, short(k)))
 
+COMPARISONS = {}
 for name, test in (ORDER | {"ne": operator.ne}).items():
     for kind in ("i32", "u32", "i64", "u64"):
-        ALU[f"v_cmp_{name}_{kind}"] = (f"mask = {kind} {kind}", test)
+        COMPARISONS[name, kind] = test
 
 for name, test in FLOAT_ORDER.items():
-    ALU[f"v_cmp_{name}_f32"] = ("mask = f32 f32", test)
-    opposite = "u" if name == "o" else f"n{name}"
-    ALU[f"v_cmp_{opposite}_f32"] = ("mask = f32 f32", lambda a, b, test=test: ~test(a, b))
+    COMPARISONS[name, "f32"] = test
+    COMPARISONS["u" if name == "o" else f"n{name}", "f32"] = lambda a, b, test=test: ~test(a, b)
+
+for (name, kind), test in COMPARISONS.items():
+    ALU[f"v_cmp_{name}_{kind}"] = (f"mask = {kind} {kind}", test)
+    # RDNA's form. CDNA's has a second result, and so an operand too many for this.
+    ALU[f"v_cmpx_{name}_{kind}"] = (f"mask:exec = {kind} {kind}", test)
+    if kind == "f32":
+        ALU[f"s_cmp_{name}_f32"] = ("u32:scc = f32 f32", test)
+
+# RDNA's names for the same operations. `co` is a carry out, `ci` a carry in, and `nc` no carry.
+RENAMED = {
+    "s_add_co_i32": "s_add_i32",
+    "s_sub_co_i32": "s_sub_i32",
+    "s_addk_co_i32": "s_addk_i32",
+    "s_add_co_u32": "s_add_u32",
+    "s_add_co_ci_u32": "s_addc_u32",
+    "v_add_nc_u32": "v_add_u32",
+    "v_sub_nc_u32": "v_sub_u32",
+    "v_subrev_nc_u32": "v_subrev_u32",
+    "v_add_co_ci_u32": "v_addc_co_u32",
+    "v_mad_co_u64_u32": "v_mad_u64_u32",
+    "v_s_rcp_f32": "v_rcp_f32",  # On scalar registers.
+}
+ALU |= {name: ALU[older] for name, older in RENAMED.items()}

@@ -9,6 +9,13 @@ from tests.wave64 import Fault
 
 # The hardware's numbers, but for scc, which is a flag there.
 NAMED = {"vcc": 106, "vcc_lo": 106, "vcc_hi": 107, "exec": 126, "exec_lo": 126, "exec_hi": 127, "scc": 128}
+NAMED |= {"ttmp9": 117, "null": 124}
+
+# These steer only time and caches, which are not modelled, so their operands are not read.
+HINTS = {"s_nop", "s_clause", "s_delay_alu", "buffer_gl0_inv", "global_inv"}
+HINTS |= {"s_waitcnt", "s_waitcnt_vscnt", "s_waitcnt_depctr", "s_wait_alu"}
+HINTS |= {f"s_wait_{counter}" for counter in ("kmcnt", "loadcnt", "storecnt", "dscnt")}
+HINTS |= {"s_wait_loadcnt_dscnt", "s_wait_storecnt_dscnt"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,8 @@ class Register:
     index: int
     negate: bool = False
     absolute: bool = False
+    high: bool = False
+    """A 16-bit operand is in the upper half."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Instruction:
 def parse_instruction(text):
     mnemonic, _, rest = text.partition(" ")
     opcode, encoding = re.fullmatch(r"(.+?)(?:_(e32|e64|sdwa|dpp))?", mnemonic).groups()
-    if opcode == "s_waitcnt":
+    if opcode in HINTS:
         rest = ""
     elif hardware_register := re.fullmatch(r"hwreg\((.*)\), (\w+)", rest):
         rest = f"{hardware_register[2]} hwreg:{hardware_register[1].replace(' ', '')}"
@@ -53,9 +62,9 @@ def parse_operand(word):
         return None
     if word in NAMED:
         return Register("s", NAMED[word])
-    if register := re.fullmatch(r"(-?)(\|?)([sv])(?:(\d+)|\[(\d+):\d+\])\2", word):
-        negate, absolute, file, single, first = register.groups()
-        return Register(file, int(single or first), bool(negate), bool(absolute))
+    if register := re.fullmatch(r"(-?)(\|?)([sv])(?:(\d+)(\.[lh])?|\[(\d+):\d+\])\2", word):
+        negate, absolute, file, single, half, first = register.groups()
+        return Register(file, int(single or first), bool(negate), bool(absolute), half == ".h")
     if re.fullmatch(r"-?\d+|0x[0-9a-f]+", word):
         return int(word, 0)
     if re.fullmatch(r"-?\d\.\d+", word):

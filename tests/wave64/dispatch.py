@@ -7,18 +7,19 @@ import numpy as np
 import torch
 
 from tests.wave64 import Fault
-from tests.wave64.assembly import Register
+from tests.wave64.assembly import Register, parse_operand
 from tests.wave64.code_object import Kernel
 from tests.wave64.memory import Lds, poison_bytes
-from tests.wave64.opcodes import CONTROL
+from tests.wave64.opcodes import BARRIERS, CONTROL
+from tests.wave64.targets import TARGETS
 from tests.wave64.waves import EXEC, Waves
 
 MAX_BRANCHES = 50_000
-LDS_BYTES = {"gfx942": 64 << 10, "gfx950": 160 << 10}
 PROLOGUE_BYTES = 256
 # What the interpreter takes for granted in a kernel's descriptor.
 ASSUMED = {
     "float_round_mode_32": 0,
+    "float_round_mode_16_64": 0,
     "float_denorm_mode_32": 3,
     "float_denorm_mode_16_64": 3,
     "private_segment_fixed_size": 0,
@@ -27,6 +28,7 @@ ASSUMED = {
     "user_sgpr_queue_ptr": 0,
     "user_sgpr_kernarg_segment_ptr": 1,
     "user_sgpr_dispatch_id": 0,
+    "user_sgpr_flat_scratch_init": 0,
     "user_sgpr_private_segment_size": 0,
     "system_sgpr_workgroup_id_x": 1,
     "system_sgpr_workgroup_id_y": 0,
@@ -58,8 +60,8 @@ def run(launch, memory, *, groups=slice(None), preload=True):
 
 
 def _check(launch):
-    kernel = launch.kernel
-    for name, value in ASSUMED.items():
+    kernel, target = launch.kernel, TARGETS[launch.kernel.arch]
+    for name, value in (ASSUMED | {"wavefront_size32": int(target.wave_size == 32)}).items():
         if kernel.descriptor[name] != value:
             raise Fault(f"{kernel.name} has {name} {kernel.descriptor[name]}, and only {value} is modelled")
     if launch.grid[1:] != (1, 1):
@@ -68,36 +70,39 @@ def _check(launch):
         raise Fault(f"the block {launch.block} must have 1 to {kernel.max_threads} threads")
     if not 0 < launch.grid[0] * launch.block[0] < 2**32:
         raise Fault(f"{launch.grid[0]} blocks of {launch.block} do not fit a dispatch's 32-bit size")
-    if launch.lds_bytes > LDS_BYTES[kernel.arch]:
+    if launch.lds_bytes > target.lds_bytes:
         raise Fault(f"{launch.lds_bytes} bytes of LDS are more than {kernel.arch} has")
 
 
 def _start(launch, memory, groups):
     descriptor, threads = launch.kernel.descriptor, math.prod(launch.block)
-    per_group = -(-threads // 64)
+    target = TARGETS[launch.kernel.arch]
+    per_group = math.ceil(threads / target.wave_size)
     lds = Lds(len(groups), per_group, launch.lds_bytes)
-    waves = Waves(len(groups) * per_group, descriptor["next_free_vgpr"], launch.kernel.arch, memory, lds)
+    waves = Waves(len(groups) * per_group, 8 * (descriptor["granulated_vgpr_count"] + 1), target, memory, lds)
 
-    thread = np.tile(np.arange(per_group * 64).reshape(-1, 64), (len(groups), 1))
-    waves.write(EXEC, "u64", np.packbits(thread < threads, axis=1, bitorder="little").view(np.uint64))
+    thread = np.tile(np.arange(per_group * waves.size).reshape(per_group, -1), (len(groups), 1))
+    waves.write(EXEC, waves.mask_type, waves.pack(thread < threads))
     width, height, _ = launch.block
     ids = [thread % width, thread // width % height, thread // (width * height)]
     wanted = ids[: descriptor["system_vgpr_workitem_id"] + 1]
     waves.write(Register("v", 0), "u32", sum(each << 10 * axis for axis, each in enumerate(wanted)))
-    after_user_registers = Register("s", 2 + descriptor.get("user_sgpr_kernarg_preload_length", 0))
-    waves.write(after_user_registers, "u32", groups.repeat(per_group)[:, None])
+    after_user_registers = Register("s", descriptor["user_sgpr_count"])
+    group_id = parse_operand("ttmp9") if target.generation >= 12 else after_user_registers
+    waves.write(group_id, "u32", groups.repeat(per_group)[:, None])
     return waves
 
 
 def _pass_arguments(launch, waves, preload):
     """Returns how far into the kernel to start: preloading skips a prologue that loads the same registers."""
     descriptor, segment = launch.kernel.descriptor, _argument_segment(launch)
-    waves.write(Register("s", 0), "u64", waves.memory.place(torch.tensor(segment)).address)
-    length = descriptor.get("user_sgpr_kernarg_preload_length", 0)
+    first = 4 * descriptor["user_sgpr_private_segment_buffer"]  # gfx90a has one, though it goes unused.
+    waves.write(Register("s", first), "u64", waves.memory.place(torch.tensor(segment)).address)
+    length = descriptor["user_sgpr_kernarg_preload_length"]
     if not (preload and length):
         return 0
-    words = segment.view(np.uint32)[descriptor.get("user_sgpr_kernarg_preload_offset", 0) :][:length]
-    waves.words(Register("s", 2), length)[:] = words[:, None, None]
+    words = segment.view(np.uint32)[descriptor["user_sgpr_kernarg_preload_offset"] :][:length]
+    waves.words(Register("s", first + 2), length)[:] = words[:, None, None]
     return PROLOGUE_BYTES
 
 
@@ -136,7 +141,7 @@ def _schedule(kernel, waves, entry):
             ready &= ~running
             continue
         counters[running] = following
-        if instruction.opcode == "s_barrier":
+        if instruction.opcode in BARRIERS:
             ready &= ~running
             at_barrier |= running
         else:

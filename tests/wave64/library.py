@@ -5,17 +5,16 @@ import re
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
-import torch
-
 from kernelyard.builder import Target
 from kernelyard.builder.compiler import build_library
 from kernelyard.builder.toolkits import find_toolkit
 from tests.wave64.code_object import llvm, read_library
 from tests.wave64.dispatch import Launch
 from tests.wave64.memory import Buffer
+from tests.wave64.targets import TARGETS
 
-FP8 = {"gfx942": torch.float8_e4m3fnuz, "gfx950": torch.float8_e4m3fn}
-ARCHS = tuple(FP8)
+FP8 = {arch: target.fp8 for arch, target in TARGETS.items()}
+ARCHS = ("gfx942", "gfx950")  # The targets that get the slowest cases too, and Triton's code.
 
 Dim3 = POINTER(c_uint * 3)
 OnLaunch = ctypes.CFUNCTYPE(None, c_char_p, Dim3, Dim3, POINTER(c_void_p), c_size_t, c_void_p)

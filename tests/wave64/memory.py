@@ -83,7 +83,7 @@ class Lds:
         self.size, self.waves_per_group = size, waves_per_group
         self.bytes = np.tile(poison_bytes(size), groups)
         # For each byte, a bit for each wave that has touched it since the last barrier.
-        self.readers, self.writers = np.zeros((2, groups * size), np.int32)
+        self.readers, self.writers = np.zeros((2, groups * size), np.uint32)
 
     def barrier(self):
         self.readers[:] = self.writers[:] = 0
@@ -99,7 +99,7 @@ class Lds:
         if (each >= self.size).any():
             raise Fault(f"address {each.max()} is outside LDS, which has {self.size} bytes")
         group, wave = np.divmod(waves[:, None], self.waves_per_group)
-        index, bit = group * self.size + each, (1 << wave).astype(np.int32)
+        index, bit = group * self.size + each, (1 << wave).astype(np.uint32)
         if (rivals[index] & ~bit).any():
             raise Fault("one wave reads LDS that another writes, with no barrier between")
         np.bitwise_or.at(record, index, bit)

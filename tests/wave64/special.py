@@ -1,6 +1,7 @@
 """Instructions that need more than a row of the ALU table, as opcode: (function, its modifiers)."""
 
 import operator
+import re
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tests.wave64 import Fault
 from tests.wave64.alu import fma
 from tests.wave64.fp8 import to_fp8_code
-from tests.wave64.waves import EXEC, to_bits
+from tests.wave64.waves import EXEC, LANE, to_bits
 
 
 def packed_f32(function, waves, instruction):
@@ -49,7 +50,9 @@ def mixed_fma(waves, instruction):
 
 def pack_fp8(waves, instruction):
     target, *sources = instruction.operands
-    low, high = (to_fp8_code(waves.read(each, "f32"), waves.arch, waves.fp16_overflow) for each in sources)
+    low, high = (
+        to_fp8_code(waves.read(each, "f32"), waves.target.fp8, waves.fp16_overflow) for each in sources
+    )
     shift, kept = {(0, 0, 0): (0, 0xFFFF0000), (0, 0, 1): (16, 0xFFFF)}[
         instruction.modifiers.get("op_sel", (0, 0, 0))
     ]
@@ -69,15 +72,47 @@ def truth_table(mask, waves, instruction):
 def read_lane(waves, instruction):
     """With no lane named, the first that is enabled."""
     target, source, *named = instruction.operands
-    lane = waves.read(named[0], "u32") & 63 if named else waves.read(EXEC, "mask").argmax(1, keepdims=True)
+    first = waves.read(EXEC, "mask").argmax(1, keepdims=True)
+    lane = waves.read(named[0], "u32") % waves.size if named else first
     waves.write(target, "u32", np.take_along_axis(waves.read(source, "u32"), lane, 1))
 
 
 def permute_lanes(waves, instruction):
     target, address, data = instruction.operands
-    lane = (waves.read(address, "u32") + instruction.modifiers.get("offset", 0)) // 4 % 64
+    lane = (waves.read(address, "u32") + instruction.modifiers.get("offset", 0)) // 4 % waves.size
+    _take_from_lanes(waves, target, data, lane)
+
+
+def swizzle(waves, instruction):
+    swap = re.fullmatch(r"swizzle\(SWAP,(\d+)\)", str(instruction.modifiers.get("offset")))
+    if not swap:
+        raise Fault("unknown swizzle: only SWAP is modelled")
+    _take_from_lanes(waves, *instruction.operands, waves.read(LANE, "i64") ^ int(swap[1]))
+
+
+def _take_from_lanes(waves, target, data, lane):
+    """A lane that is disabled gives zero."""
     offered = np.where(waves.enabled, waves.read(data, "u32"), 0)
     waves.write(target, "u32", np.take_along_axis(offered, lane, 1))
+
+
+def permute_across_rows(waves, instruction):
+    """Four bits for each of a row's 16 lanes choose a lane of the other row. If it is disabled, no write."""
+    target, data, low, high = instruction.operands
+    row, column = np.divmod(waves.read(LANE, "i64"), 16)
+    choices = np.where(column < 8, waves.read(low, "u32"), waves.read(high, "u32"))
+    lane = (row ^ 1) * 16 + (choices >> column % 8 * 4 & 15)
+    lanes = waves.enabled & np.take_along_axis(waves.enabled, lane, 1)
+    waves.write(target, "u32", np.take_along_axis(waves.read(data, "u32"), lane, 1), lanes)
+
+
+def split_barrier(is_signal, waves, instruction):
+    """RDNA4's two halves of s_barrier. The scheduler holds the waves at the second."""
+    if instruction.operands[0] & 0xFFFF != 0xFFFF:
+        raise Fault("unknown barrier: only the workgroup's, -1, is modelled")
+    if (waves.signalled[waves.running] == is_signal).any():
+        raise Fault("a barrier's signal and wait must come in turn")
+    waves.signalled[waves.running] = is_signal
 
 
 def set_mode(waves, instruction):
@@ -99,5 +134,9 @@ SPECIAL = {
     "v_readlane_b32": (read_lane, set()),
     "v_readfirstlane_b32": (read_lane, set()),
     "ds_bpermute_b32": (permute_lanes, {"offset"}),
+    "ds_swizzle_b32": (swizzle, {"offset"}),
+    "v_permlanex16_b32": (permute_across_rows, set()),
+    "s_barrier_signal": (partial(split_barrier, True), set()),
+    "s_barrier_wait": (partial(split_barrier, False), set()),
     "s_setreg_imm32_b32": (set_mode, {"hwreg"}),
 }

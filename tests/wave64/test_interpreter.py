@@ -7,32 +7,9 @@ import pytest
 import torch
 
 from tests.wave64 import Fault, dispatch
-from tests.wave64.code_object import Argument, Kernel
 from tests.wave64.fp8 import MAGNITUDES, to_fp8_code
-from tests.wave64.library import ARCHS, FP8
-from tests.wave64.memory import Memory
+from tests.wave64.programs import STORE, execute
 from tests.wave64.rmsnorm import codes
-
-DESCRIPTOR = dispatch.ASSUMED | {
-    "group_segment_fixed_size": 256,
-    "kernarg_size": 16,
-    "next_free_vgpr": 8,
-    "system_vgpr_workitem_id": 0,
-}
-SET_UP = ["s_load_dwordx4 s[4:7], s[0:1], 0x0", "v_and_b32_e32 v1, 63, v0", "v_lshlrev_b32_e32 v1, 2, v1"]
-STORE = "global_store_dword v1, v2, s[6:7]"
-
-
-def execute(*program, threads=64):
-    """s[4:5] points to two rows of 64 floats with a gap, s[6:7] to 64 of output, and v1 is 4 * lane."""
-    memory = Memory()
-    buffers = memory.place(torch.ones(2, 64), row_stride=128), memory.output((64,), torch.float32)
-    lines = {4 * index: text for index, text in enumerate([*SET_UP, *program, "s_endpgm"])}
-    pointers = [Argument("global_buffer", offset, 8) for offset in (0, 8)]
-    kernel = Kernel("example", "gfx950", 0, lines, DESCRIPTOR, pointers, max_threads=128)
-    arguments = [buffer.address.to_bytes(8, "little") for buffer in buffers]
-    dispatch.run(dispatch.Launch(kernel, (1, 1, 1), (threads, 1, 1), arguments), memory)
-    return memory.fetch(buffers[1])
 
 
 def test_a_copy_of_the_second_row():
@@ -46,6 +23,12 @@ def test_a_copy_of_the_second_row():
         ("v_add_f32_e64 v2, v1, v1 clamp", "unknown modifier clamp"),
         ("v_mov_b32_dpp v2, v1 wave_rol:1 row_mask:0xf bank_mask:0xf", "unknown modifier wave_rol"),
         ("v_mov_b32_e32 v2, a0", "unknown operand a0"),
+        ("s_mov_b32 s8, ttmp7", "unknown operand ttmp7"),
+        ("v_cmpx_eq_u32_e32 vcc, 0, v1", "too many operands"),
+        ("v_add_co_u32 v2, v1, v1", "too few operands"),
+        ("v_mov_b32_dpp v2, v1 row_xmask:1 row_mask:0xf bank_mask:0xf fi:1", "unknown modifier fi"),
+        ("v_permlanex16_b32 v2, v1, s0, s1 op_sel:[1,0]", "unknown modifier op_sel"),
+        ("v_dual_mov_b32 v2, v1 :: v_dual_dot2acc_f32_f16 v3, v1, v1", "unknown opcode"),
     ],
 )
 def test_unknown_code_fails_even_if_it_is_not_reached(line, message):
@@ -100,17 +83,19 @@ def test_what_was_never_written_is_poison(line):
     assert execute(line, STORE).isnan().all()
 
 
-@pytest.mark.parametrize("arch", ARCHS)
-def test_the_fp8_instruction_rounds_as_pytorch_does(arch):
-    table = MAGNITUDES[arch].astype(np.float32)
+@pytest.mark.parametrize("fp8", MAGNITUDES, ids=str)
+def test_the_fp8_instruction_rounds_as_pytorch_does(fp8):
+    table = MAGNITUDES[fp8].astype(np.float32)
     ties = (table[:-1] + table[1:]) / 2
     sizes = np.concatenate([table, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     values = np.concatenate([sizes, -sizes])
-    assert to_fp8_code(values, arch).tolist() == codes(torch.tensor(values).to(FP8[arch])).tolist()
+    assert to_fp8_code(values, fp8).tolist() == codes(torch.tensor(values).to(fp8)).tolist()
 
 
-@pytest.mark.parametrize(("arch", "nan", "largest"), [("gfx942", 0x80, 0x7F), ("gfx950", 0x7F, 0x7E)])
-def test_the_fp8_instruction_saturates_only_on_request(arch, nan, largest):
+@pytest.mark.parametrize(
+    ("fp8", "nan", "largest"), [(torch.float8_e4m3fnuz, 0x80, 0x7F), (torch.float8_e4m3fn, 0x7F, 0x7E)]
+)
+def test_the_fp8_instruction_saturates_only_on_request(fp8, nan, largest):
     values = np.float32([500, np.inf, np.nan])
-    assert to_fp8_code(values, arch).tolist() == [nan] * 3
-    assert to_fp8_code(values, arch, saturate=True).tolist() == [largest, largest, nan]
+    assert to_fp8_code(values, fp8).tolist() == [nan] * 3
+    assert to_fp8_code(values, fp8, saturate=True).tolist() == [largest, largest, nan]
