@@ -4,3 +4,4 @@ from kernelyard.schema.facts import *  # noqa: F403
 from kernelyard.schema.history import *  # noqa: F403
 from kernelyard.schema.jobs import *  # noqa: F403
 from kernelyard.schema.requests import *  # noqa: F403
+from kernelyard.schema.tools import *  # noqa: F403

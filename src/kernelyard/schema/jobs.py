@@ -19,6 +19,7 @@ from kernelyard.schema.requests import (
     Timer,
     leaves_its_folder,
 )
+from kernelyard.schema.tools import Finding, Profile
 
 
 class State(StrEnum):
@@ -143,6 +144,9 @@ class Row(Model):
     baseline_kernels: list[KernelFacts] | None = None
     kernel_changes: list[str] = []
     """How the two lists differ, in words, such as "occupancy 75% → 25%, limited by shared memory"."""
+    profile: Profile | None = None
+    findings: list[Finding] = []
+    """What the sanitizer found, which makes the row `wrong`."""
 
     @property
     def works(self) -> bool:
@@ -206,6 +210,8 @@ class Job(Model):
     tests: list[TestResult] = []
     exit_code: int | None = None
     """Of a `command`. As in a shell, a signal gives 128 plus its number."""
+    findings: list[Finding] = []
+    """What the sanitizer found in a `command` or in `pytest`. A suite's rows have their own."""
     files: list[JobFile] = []
     files_pruned: bool = False
     """The service has deleted them, to stay within its budget."""
