@@ -4,7 +4,7 @@ import torch
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 
-# Builds see no GPU, so torch.cuda.is_available() cannot decide this.
+# Unlike torch.cuda.is_available(), this also holds on a machine that only builds wheels.
 on_gpu = (torch.version.cuda or torch.version.hip) and os.environ.get("KERNELYARD_BACKEND") != "cpu"
 stable_abi = ("TORCH_TARGET_VERSION", "0x020A000000000000ULL")
 

@@ -52,6 +52,8 @@ class Settings(BaseSettings):
     """The docker runner's image, such as kernelyard:rocm. It is never pulled."""
     docker_network: str = "bridge"
     """The network of a container that builds. One that measures has none."""
+    docker_shared_cache: bool = False
+    """Let all containers share one cache, as processes do. One job could then plant code in another."""
     docker_pids_limit: int = Field(default=4096, gt=0)
     """The most processes and threads in a container."""
 

@@ -1,15 +1,17 @@
-import os
 import subprocess
 import sys
-import zipfile
+import tempfile
+from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
+import psutil
 import pytest
 
 from kernelyard.builder import BuildError
-from kernelyard.builder.project import build_project
-from kernelyard.schema import Source
-from tests.sources.trees import write
+from tests.builder.projects import build, run
+from tests.builder.projects import wheels as wheels
+from tests.serving import until
 
 EXTENSION = """
 #include <Python.h>
@@ -26,34 +28,10 @@ setup(name="flat", version="1", packages=["flat"], ext_modules=[Extension("flat.
       install_requires=["torch==1.0", "helper"], extras_require={"docs": ["absent"]})
 """
 FLAT = {"setup.py": SETUP, "ext.c": EXTENSION, "flat/__init__.py": "from flat._C import answer"}
-
-
-@pytest.fixture(autouse=True)
-def wheels(tmp_path, monkeypatch):
-    """The only packages that pip can find."""
-    directory = tmp_path / "wheels"
-    directory.mkdir()
-    for name, version, needs in [("helper", 1, "torch"), ("picky", 1, "torch==99"), ("torch", 99, "pip")]:
-        with zipfile.ZipFile(directory / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"{name}-{version}.dist-info"
-            wheel.writestr(f"{name}.py", "")
-            about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: {needs}\n"
-            wheel.writestr(f"{info}/METADATA", about)
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_FIND_LINKS", str(directory))
-    monkeypatch.setenv("KERNELYARD_CACHE_DIR", str(tmp_path / "a cache"))
-
-
-def build(tree, files, digest="digest", **options):
-    return build_project(write(tree, files), Source(files=files, **options), digest)
-
-
-def run(project, tree, code):
-    command = [project.python, "-c", code]
-    return subprocess.check_output(command, cwd=tree, env=os.environ | project.env, text=True).strip()
+BROKEN = {"lib/src/a.c": "int a = oops;"}
+COLOURED = "all:\n\tgcc -fdiagnostics-color=always -c '$(CURDIR)/lib/src/a.c'"
+CMAKE = "cmake_minimum_required(VERSION 3.18)\nproject(a C)\nadd_library(a lib/src/a.c)"
+IN_SOURCE = r"^lib/src/a.c:1:9: error: [^\x1b]*oops[^\x1b]*$"
 
 
 @pytest.mark.parametrize(
@@ -83,14 +61,14 @@ def test_a_flat_package_imports_its_extension_when_built_and_when_cached(tmp_pat
 
 
 def test_the_cache_tells_content_settings_and_architecture_apart(tmp_path, monkeypatch):
-    def cached(**options):
-        return build(tmp_path / "tree", {"a": ""}, **{"build": "echo built > out"} | options).cached
+    def cached(text="", **options):
+        tree = Path(tempfile.mkdtemp(dir=tmp_path))
+        return build(tree, {"a": text}, **{"build": "echo built > out"} | options).cached
 
     assert [cached(), cached()] == [False, True]
-    assert not cached(digest="other")
-    assert not cached(env={"FAST": "1"})
-    assert not cached(build="true")
-    for variable in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "CXXFLAGS"):
+    for change in ({"text": "other"}, {"env": {"FAST": "1"}}, {"build": "true"}):
+        assert [cached(**change), cached()] == [False, False]
+    for variable in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "CXXFLAGS", "CPATH", "NVCC_APPEND_FLAGS"):
         monkeypatch.setenv(variable, "changed")
         assert not cached()
 
@@ -135,12 +113,17 @@ def test_a_src_layout_is_installed(tmp_path):
     [
         ({"pyproject.toml": "[project"}, {}, r"^pyproject.toml: .*"),
         ({"a.c": "int a = b;\nint c = d;"}, {"build": "cc -c a.c"}, r"^a.c:1:\d+: error: .*b"),
+        ({"a": ""}, {"build": "echo working; exit 7"}, "exit 7` ended with status 7"),
         ({"a": ""}, {"build": "exit 7"}, "`exit 7` ended with status 7"),
         ({"a": ""}, {"build": "no-such-tool"}, "no-such-tool: (command )?not found"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 (FLAT | {"ext.c": EXTENSION.replace("42", "oops")}, {}, r"^ext.c:6:\d+: error: .*oops"),
+                (BROKEN | {"Makefile": COLOURED}, {"build": "make"}, IN_SOURCE),
+                (BROKEN, {"build": "cd lib/src && cc -c a.c"}, IN_SOURCE),
+                (BROKEN, {"build": "mkdir out && cd out && cc -c ../lib/src/a.c"}, IN_SOURCE),
+                (BROKEN | {"CMakeLists.txt": CMAKE}, {"build": "cmake -B b . && cmake --build b"}, IN_SOURCE),
                 ({"setup.py": "import os; os.environ['USE_ROCM']"}, {}, "^KeyError: 'USE_ROCM'$"),
                 ({"a": ""}, {"requirements": ["absent"]}, "^ERROR: .* absent"),
                 ({"a": ""}, {"requirements": ["picky"]}, "^ERROR: Cannot install .*picky"),
@@ -159,3 +142,21 @@ def test_the_log_has_the_output_without_credentials(tmp_path, capfd):
     log = capfd.readouterr().err
     assert "\nfrom https://example.invalid/x\n" in log
     assert "hunter2" not in log
+
+
+def test_a_build_ends_with_its_command_and_so_does_what_it_left_running(tmp_path, capfd):
+    build(tmp_path / "tree", {"a": ""}, build="sleep 3000 & echo $! > pid; echo done")
+    assert "\ndone\n" in capfd.readouterr().err
+    with suppress(psutil.NoSuchProcess):
+        left = psutil.Process(int((tmp_path / "tree/pid").read_text()))
+        until(lambda: left.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.slow
+def test_a_packages_script_runs_in_the_projects_environment(tmp_path):
+    for name in ("first", "second"):
+        project = build(tmp_path / name, {"a": name}, name, requirements=["helper"])
+        assert (
+            subprocess.check_output([Path(project.python).with_name("help")], text=True).strip()
+            == (project.env["VIRTUAL_ENV"])
+        )

@@ -38,6 +38,7 @@ def smi(tmp_path, monkeypatch):
 
 def test_without_the_flag_it_only_describes(smi):
     code, outcomes, output = doctor()
+    assert re.search(r"^ *ccache +(/|not found, so)", output, re.MULTILINE)
     assert (code, outcomes) == (0, {})
     assert output.startswith("PyTorch: ")
     assert "GPU-0000000000000abc" in output

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -29,9 +30,18 @@ print(json.dumps({
     "env": dict(os.environ),
     "interfaces": os.listdir("/sys/class/net"),
     "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
-    "writable": [os.access(path, os.W_OK) for path in (".", os.environ["KERNELYARD_CACHE_DIR"], "/tmp")],
-    "sees_state": os.path.exists("../state"),
+    "writable": [os.access(path, os.W_OK) for path in (".", "../cache/own", "/tmp", "../cache/built")],
+    "sees": [path for path in ("../state", "../cache/built", "../cache/other") if os.path.exists(path)],
 }))
+"""
+MARK = """
+import os, pathlib
+names = ("KERNELYARD_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+marks = [pathlib.Path(os.environ[name], "mark") for name in names]
+print("found", sum(mark.exists() for mark in marks))
+for mark in marks:
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    mark.touch()
 """
 SLEEP = "import time; time.sleep(600)"
 ASLEEP = "print('asleep', flush=True); time.sleep(600)"
@@ -64,7 +74,8 @@ def launch(tmp_path):
         script = job / "python"
         script.write_text(f"#!/usr/bin/env python\n{code}")
         script.chmod(0o755)
-        return Launch(str(job / "socket"), job, job, tmp_path / "state/log", python=str(script), **fields)
+        log = tmp_path / "state/log"
+        return Launch(str(job / "socket"), job, job, log, python=str(script), **fields)
 
     return make
 
@@ -81,7 +92,9 @@ def containers(engine, state_dir):
 
 def test_a_worker_is_confined(runner, launch, engine, settings, monkeypatch):
     monkeypatch.setenv("KERNELYARD_TOKEN", "the-secret")
-    process, log = finish(runner, launch(LOOK_AROUND, env={"GIVEN": "yes"}))
+    (settings.cache_dir / "other").mkdir(parents=True)
+    caches = {"writable": (settings.cache_dir / "own",), "readable": (settings.cache_dir / "built",)}
+    process, log = finish(runner, launch(LOOK_AROUND, env={"GIVEN": "yes"}, **caches))
     seen = json.loads(log)
     assert process.poll() == 0
     assert seen.pop("uid") != 0
@@ -89,8 +102,8 @@ def test_a_worker_is_confined(runner, launch, engine, settings, monkeypatch):
     assert seen == {
         "interfaces": ["lo"],
         "read_only": True,
-        "writable": [True] * 3,
-        "sees_state": False,
+        "writable": [True, True, True, False],
+        "sees": ["../cache/built"],
     }
     assert containers(engine, settings.state_dir) == []
 
@@ -163,9 +176,8 @@ def test_a_start_up_removes_only_its_own_orphans(runner, launch, engine, setting
 
 
 def test_a_cache_that_holds_the_token_is_refused(settings, launch, tmp_path):
-    runner = DockerRunner(settings.model_copy(update={"cache_dir": tmp_path}))
-    with closing(runner), pytest.raises(JobStopped, match="state directory"):
-        runner.start(launch(SLEEP))
+    with closing(DockerRunner(settings)) as runner, pytest.raises(JobStopped, match="state directory"):
+        runner.start(launch(SLEEP, writable=(tmp_path,)))
     assert (tmp_path / "state").stat().st_uid == os.getuid()
 
 
@@ -196,6 +208,28 @@ def test_a_command_runs_and_its_files_come_back_but_none_of_the_hosts(server):
     job = server.job(server.submit(request | {"device": "cpu"}), wait=240)
     assert (job.state, job.exit_code, [file.name for file in job.files]) == ("passed", 0, ["out.txt"])
     assert server.client.file(job.id, "out.txt") == b"1\n"
+
+
+def test_what_a_job_leaves_in_its_caches_reaches_only_the_same_code(server):
+    def finds(text, *words):
+        """The marks that the build and the command each found, before they left their own."""
+        source = {"files": {"mark.py": MARK, "a.py": text}, "build": "python mark.py"}
+        request = {"source": source, "command": ["python", "mark.py", *words], "device": "cpu"}
+        job = server.job(server.submit(request), wait=240)
+        assert job.state == "passed", job.error
+        return re.findall(r"^found (\d+)", server.http.get(f"/jobs/{job.id}/log").text, re.MULTILINE)
+
+    assert finds("one") == ["0", "0"]
+    assert finds("two") == ["0", "0"]
+    assert finds("one", "another command") == ["0"]
+    assert finds("one") == ["4"]
+
+
+def test_one_side_of_a_comparison_cannot_see_the_other(server):
+    request = suite_request("import os; assert len({'source', 'baseline'} & set(os.listdir('..'))) == 1")
+    request |= {"baseline": request["source"], "max_slowdown": 100}
+    job = server.job(server.submit(request, "bench"), wait=240)
+    assert job.state == "passed", job.error
 
 
 @pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)

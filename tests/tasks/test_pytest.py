@@ -156,6 +156,9 @@ def test_a_project_from_git_is_built_once_and_tested(server, tmp_path):
         assert (job.state, job.environment["source"]["commit"]) == ("passed", head)
     assert ["running build_ext" in log(server, job) for job in (first, second)] == [True, False]
     assert [job.environment["source"]["build"] for job in (first, second)] == ["fresh", "cached"]
+    facts = [job.environment["source"] for job in (first, second)]
+    assert [(each["compiled"], each["reused"]) for each in facts] == [(1, 0), (0, 1)]
+    assert f"built the source in {facts[0]['build_s']} s" in log(server, first)
 
 
 @pytest.mark.slow

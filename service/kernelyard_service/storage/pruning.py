@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 RECENT_S = 3600
 """An upload or a build that was used this recently may be about to be used again."""
 DOWNLOAD_S = 60
-CACHES = ("extension", "inductor", "kernels", "projects", "torch-extensions", "triton")
+CACHES = ("extension", "inductor", "kernels", "packages", "projects", "torch-extensions", "triton")
 """Named, because `cache_dir` may have been pointed at a directory that holds other things too."""
 
 
@@ -70,6 +70,8 @@ def prune_state(settings: ServiceSettings, unfinished: Collection[Ticket]) -> No
 def prune_cache(settings: ServiceSettings, busy_s: float) -> None:
     """`busy_s` is the age of the oldest job that is under way here, whose builds must stay."""
     entries = [entry for name in CACHES for entry in settings.cache_dir.glob(f"{name}/*") if entry.is_dir()]
+    # Its folders are always in use, but it touches an object at each hit, and can lose any at any time.
+    entries += [file for file in settings.cache_dir.glob("ccache/?/**/*[MR]") if file.is_file()]
     _prune(entries, settings.cache_budget_mib, time.time() - busy_s - RECENT_S, (), _remove_build)
 
 
@@ -96,6 +98,8 @@ def _prune(
 
 
 def _remove_build(entry: Path) -> None:
+    if entry.is_file():
+        return entry.unlink()
     with FileLock(f"{entry}.lock", timeout=0):
         # Renamed first, so that a half-deleted build never passes as complete.
         shutil.rmtree(entry.rename(entry.with_name(f"pruned-{time.time_ns()}")))

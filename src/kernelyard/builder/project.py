@@ -1,8 +1,10 @@
 """Builds a source that is a real project, or that needs packages, against the node's own torch."""
 
 import os
+import re
 import shutil
 import sys
+import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,18 +13,24 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from kernelyard.builder.cache import build_once, cache_entry, cache_key
+from kernelyard.builder import project_gpu
+from kernelyard.builder.cache import cache_entry, cache_key, content_digest
+from kernelyard.builder.compiler_wrapper import COMPILER_VARIABLES, SEARCH_VARIABLES, identity
 from kernelyard.builder.project_env import Environment, node_sites
+from kernelyard.builder.project_inputs import Journal, outline_digest, seldom_built, stamps, untouched
+from kernelyard.builder.stand_ins import compilers, wrap_build
 from kernelyard.builder.toolkits import find_toolkit
 from kernelyard.errors import BuildError, problems
 from kernelyard.schema import Source
 
-_BUILD_VARIABLES = (
-    *("KERNELYARD_BACKEND", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"),
-    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PYTHONPATH"),
+_BUILD_VARIABLES = re.compile(
+    r"KERNELYARD_BACKEND|TORCH_CUDA_ARCH_LIST|PYTORCH_(ROCM_ARCH|NVCC)|CC|CXX|(C|CXX|CPP|LD|CUDA|HIP)FLAGS"
+    r"|(CUDA|HIP)(HOST)?CXX|CUDAARCHS|CMAKE_.*|PYTHONPATH|PKG_CONFIG_PATH"
+    rf"|{'|'.join(SEARCH_VARIABLES)}|{COMPILER_VARIABLES.pattern}"
 )
 
 
@@ -32,6 +40,28 @@ class Project(BaseModel):
     env: dict[str, str]
     """Variables to add to theirs."""
     cached: bool
+    """Whether nothing at all was run."""
+    compiled: int = 0
+    reused: int = 0
+    """The files whose objects came from an earlier build."""
+
+
+class _Record(BaseModel):
+    """What a finished build depended on."""
+
+    key: str
+    opened: dict[str, str]
+    """The digests of those seldom built files that it did open."""
+    node_files: dict[str, str]
+    """The stamps of the headers, libraries and compilers that it used."""
+    objects: int
+
+    def holds(self, key: str, tree: Path) -> bool:
+        return (
+            self.key == key
+            and all(content_digest([tree / name]) == digest for name, digest in self.opened.items())
+            and stamps(self.node_files) == self.node_files
+        )
 
 
 class _Project(TypedDict, total=False):
@@ -48,33 +78,90 @@ _Pyproject = TypedDict(
 
 
 def build_project(tree: Path, source: Source, digest: str) -> Project | None:
-    """Leaves `tree` holding the built copy. Returns None if there is nothing to build or install."""
+    """Leaves `tree` holding the built copy. Returns None if there is nothing to build or install.
+
+    `digest` names the folder to build in. The project runs from there too, so the caller holds it alone.
+    """
     pyproject: _Pyproject = {} if source.build else _read_pyproject(tree)
     packaged = not source.build and _is_packaged(tree, pyproject)
     requirements = source.requirements + pyproject.get("project", {}).get("dependencies", [])
     if not (source.build or packaged or requirements):
         return None
-    key = cache_key(digest, source.env, source.requirements, source.build, _node())
-    entry = cache_entry("projects", key)
-    environment, built = Environment(entry / "venv"), entry / "tree"
+    entry, setting = cache_entry("projects", digest), cache_key(source.env, _node(tree))
+    built, record_file = entry / "tree", entry / "built.json"
+    key, loose = (
+        cache_key(outline_digest(tree), source.requirements, source.build, setting),
+        seldom_built(tree),
+    )
 
-    def build(_: Path) -> None:
-        shutil.copytree(tree, built, symlinks=True)
-        # Setuptools goes by modification times, so it could take an uploaded binary for a fresh one.
-        for stale in [*built.glob("build/lib.*/"), *built.glob("build/temp.*/")]:
-            shutil.rmtree(stale, ignore_errors=True)
+    def build(journal: Journal) -> _Record:
+        _copy_source(tree, entry)
+        environment = Environment(entry / "venv", _build_variables(entry) | journal.variables(), setting)
         environment.create()
-        environment.install(requirements, built)
-        if source.build:
-            environment.run(source.build, built)
-        elif packaged:
-            _install_package(built, pyproject, environment)
-        _complete_in_place(built, environment)
+        with untouched(built, loose) as spared:
+            environment.install(requirements, built)
+            if source.build:
+                environment.run(source.build, built)
+            elif packaged:
+                _install_package(built, pyproject, environment)
+            _complete_in_place(built, environment)
         shutil.rmtree(built / ".git", ignore_errors=True)  # Another commit may have the same content.
+        return _Record(
+            key=key,
+            opened={str(name): content_digest([tree / name]) for name in loose if name not in spared},
+            node_files=journal.stamps_outside(entry),
+            objects=journal.count("compiled") + journal.count("reused"),
+        )
 
-    cached = build_once(entry, build)
+    record, compiled = _read_record(record_file), 0
+    if record and record.holds(key, tree):
+        cached = True
+        _bring_up_to_date(built, tree, [name for name in loose if str(name) not in record.opened])
+    else:
+        cached = False
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        record_file.unlink(missing_ok=True)
+        # A job with the same source waits here, and then finds the objects in ccache.
+        with FileLock(entry.with_name(f"{key}.building")), tempfile.TemporaryDirectory() as scratch:
+            journal = Journal(Path(scratch))
+            record, compiled = build(journal), journal.count("compiled")
+        record_file.write_text(record.model_dump_json())
     _replace_contents(tree, built)
-    return Project(python=environment.python, env=environment.variables(), cached=cached)
+    environment = Environment(entry / "venv")
+    counts = {"compiled": compiled, "reused": record.objects - compiled}
+    return Project(python=environment.python, env=environment.variables(), cached=cached, **counts)
+
+
+def _read_record(file: Path) -> _Record | None:
+    with suppress(OSError, ValidationError):
+        return _Record.model_validate_json(file.read_bytes())
+    return None
+
+
+def _copy_source(tree: Path, entry: Path) -> None:
+    """Every build starts clean, since Make and setuptools go by modification times. ccache makes it quick."""
+    shutil.rmtree(entry, ignore_errors=True)
+    shutil.copytree(tree, entry / "tree", symlinks=True)
+    for uploaded in [*entry.glob("tree/build/lib.*/"), *entry.glob("tree/build/temp.*/")]:
+        shutil.rmtree(uploaded, ignore_errors=True)
+
+
+def _bring_up_to_date(built: Path, tree: Path, unopened: list[Path]) -> None:
+    """An editable install, or a path that CMake recorded, leads to these copies and not to the job's."""
+    for name in unopened:
+        if name.parts[0] != ".git" and content_digest([built / name]) != content_digest([tree / name]):
+            shutil.rmtree(built / name.parent / "__pycache__", ignore_errors=True)
+            shutil.copy2(tree / name, built / name)
+
+
+def _build_variables(entry: Path) -> dict[str, str]:
+    # ccache makes paths relative only within `entry`, and scikit-build compiles in a temporary folder.
+    (entry / "tmp").mkdir()
+    variables = wrap_build(entry, entry / "tree") | {"TMPDIR": str(entry / "tmp")}
+    if arch := os.environ.get("KERNELYARD_BUILD_ARCH"):
+        name = "HCC_AMDGPU_TARGET" if arch.startswith("gfx") else "CUDAARCHS"  # hipcc's default, and CMake's.
+        variables[name] = os.environ.get(name, arch.removeprefix("sm_"))
+    return variables
 
 
 def _read_pyproject(tree: Path) -> _Pyproject:
@@ -96,13 +183,12 @@ def _is_packaged(tree: Path, pyproject: _Pyproject) -> bool:
     return "project" in pyproject and ("setuptools" in pyproject.get("tool", {}) or (tree / "src").is_dir())
 
 
-def _node() -> list[object]:
-    """All about this machine that a build depends on."""
+def _node(tree: Path) -> list[object]:
+    """All about this machine that a build depends on, and that is known before it runs."""
     packages = [sorted(map(str, Path(site).glob("*.*-info"))) for site in node_sites()]
-    facts: list[object] = [sys.version, packages, [os.environ.get(name) for name in _BUILD_VARIABLES]]
-    if compiler := shutil.which(os.environ.get("CXX", "c++")):
-        status = Path(compiler).stat()
-        facts.append((compiler, status.st_size, int(status.st_mtime)))
+    variables = {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)}
+    programs = {name: identity(path) for name, path in compilers(tree).items()}
+    facts: list[object] = [sys.version, packages, variables, programs, os.environ.get(project_gpu.VARIABLE)]
     for backend in ("cuda", "rocm"):
         with suppress(BuildError):
             facts.append(find_toolkit(backend).fingerprint())

@@ -55,6 +55,9 @@ def _print_software() -> None:
         [(kit.name, kit.version or "-", kit.home or "not found", kit.detail) for kit in report.toolkits],
     )
     print()
+    tools = [(tool.name, tool.path or f"not found, so {tool.if_missing}") for tool in report.tools]
+    print_table(["build tool", "path"], tools)
+    print()
     builds = [
         (built.backend, built.toolkit_version, " ".join(built.archs), " ".join(built.operators), built.path)
         for built in report.builds

@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 
 
 @contextmanager
-def private_cache(cache_dir: Path, key: str) -> Iterator[Path]:
+def private_cache(cache_dir: Path, key: str, kind: str = "torch-extensions") -> Iterator[Path]:
     """The first of the key's folders that no job holds. The kernel frees its lock however the holder dies."""
     for number in itertools.count():
-        folder = cache_dir / "torch-extensions" / f"{key}-{number}"
+        folder = cache_dir / kind / f"{key}-{number}"
         try:
             held = FileLock(f"{folder}.lock").acquire(timeout=0)
         except Timeout:
@@ -35,6 +35,15 @@ def cache_variables(folder: Path) -> dict[str, str]:
         "TORCHINDUCTOR_CACHE_DIR": str(folder / ".inductor"),
         "CUPY_CACHE_DIR": str(folder / ".cupy"),
         "TVM_FFI_CACHE_DIR": str(folder / ".tvm-ffi"),
+    }
+
+
+def shared_cache_variables(cache_dir: Path) -> dict[str, str]:
+    """For the caches that go by content."""
+    return {
+        "KERNELYARD_CACHE_DIR": str(cache_dir),
+        "TRITON_CACHE_DIR": str(cache_dir / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache_dir / "inductor"),
     }
 
 

@@ -1,12 +1,17 @@
 """Fetches and builds one version of the code under test, with no GPU and no lease."""
 
+import re
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from kernelyard.builder import project_gpu
 from kernelyard.builder.cache import cache_key
+from kernelyard.builder.project_inputs import outline_digest
 from kernelyard.errors import blame
-from kernelyard.run.compile_caches import cache_variables, private_cache
+from kernelyard.run.compile_caches import cache_variables, private_cache, shared_cache_variables
 from kernelyard.run.events import Emit, Learned, Noted
 from kernelyard.run.workers import CodeVersion, Launcher
 from kernelyard.schema import Device, ErrorKind, Source
@@ -26,45 +31,106 @@ class Builder:
     emit: Emit
 
     def build(self, name: str, source: Source | None) -> CodeVersion:
-        tree, env = self.launcher.job_dir / name, _job_variables(self.device, self.settings.cache_dir)
+        tree, cache_dir = self.launcher.job_dir / name, self.settings.cache_dir
         tree.mkdir()
+        env = _device_variables(self.device) | shared_cache_variables(cache_dir)
+        version = CodeVersion(name, tree, env, writable=(cache_dir,))
         if not source:
-            return CodeVersion(name, tree, env)
+            return self._with_cache(version, "built in") if self._isolates else version
         settings, log, check = self.settings, self.launcher.limits.log.path, self.launcher.limits.checkpoint
         try:
             fetched = fetch(source, tree, uploads=self.uploads, settings=settings, log=log, checkpoint=check)
         except OSError as error:
             raise blame(error, ErrorKind.SOURCE) from error
-        facts = {"digest": fetched.digest, "commit": fetched.commit}
+        facts: dict[str, Any] = {"digest": fetched.digest, "commit": fetched.commit}
         facts |= {"changes": "uncommitted"} if fetched.modified else {}
         self.emit(Learned({name: facts}))
-        key = cache_key(fetched.digest, source.env, source.requirements, source.build, self.device.arch)
-        cache = self.held.enter_context(private_cache(self.settings.cache_dir, key))
-        env |= source.env | cache_variables(cache)
-        version = CodeVersion(name, tree, env, cache, fresh=bool(source.env))
+        env |= {"KERNELYARD_MEMORY_LIMIT_MIB": str(settings.memory_limit_mib)} | source.env
+        version = replace(version, env=env | {"KERNELYARD_SOURCE_DIR": str(tree)}, fresh=bool(source.env))
+        # The digest leaves out .git, whose settings can make git run any program.
+        origin = [fetched.digest, source.upload, source.files] if self._isolates else fetched.digest
         has_project = any((tree / file).exists() for file in ("setup.py", "pyproject.toml"))
-        if not (has_project or source.build or source.requirements):
+        if has_project or source.build or source.requirements:
+            version = self._build_project(version, source, origin, facts)
+        return self._with_cache(version, origin, _settings_of(source))
+
+    def running(self, version: CodeVersion, code: object) -> CodeVersion:
+        """The version, for a job that runs code from outside its source, such as a command.
+
+        Where sources are kept apart, that code must not reach the caches of the source's other jobs.
+        """
+        if not (self._isolates and version.cache):
             return version
-        self.emit(Noted(f"building the {name}"))
+        return self._with_cache(version, version.cache.name.partition("-")[0], code)
+
+    @property
+    def _isolates(self) -> bool:
+        return self.settings.runner == "docker" and not self.settings.docker_shared_cache
+
+    def _hold(self, kind: str, *key: object) -> Path:
+        place = [self.device.arch, self.launcher.runner.describe()]
+        return self.held.enter_context(private_cache(self.settings.cache_dir, cache_key(key, place), kind))
+
+    def _with_cache(self, version: CodeVersion, *key: object) -> CodeVersion:
+        cache = self._hold("torch-extensions", *key)
+        version = self._confined(version, cache)
+        return replace(version, env=version.env | cache_variables(cache), cache=cache)
+
+    def _confined(self, version: CodeVersion, folder: Path) -> CodeVersion:
+        """Where sources are kept apart, this folder is all the cache that the version's workers have."""
+        if not self._isolates:
+            return version
+        return replace(version, env=version.env | shared_cache_variables(folder / ".all"), writable=(folder,))
+
+    def _build_project(
+        self, version: CodeVersion, source: Source, origin: object, facts: dict[str, Any]
+    ) -> CodeVersion:
+        self.emit(Noted(f"building the {version.name}"))
+        start = time.monotonic()
+        # Sources that differ only in their Python files take turns in one folder, unless they are kept apart.
+        content = origin if self._isolates else outline_digest(version.tree)
+        folder = self._hold("projects", content, _settings_of(source))
+        builder = self._confined(version, folder)
+        env = builder.env | cache_variables(folder / "loaded") | _gpu_answers(self.device)
         settings_only = source.model_copy(update={"files": source.files and {}})
-        with self.launcher.start(version) as worker:
-            project = worker.ask("build_project", source=settings_only, digest=fetched.digest)
+        with self.launcher.start(replace(builder, env=env)) as worker:
+            project = worker.ask("build_project", source=settings_only, digest=folder.name)
         if not project:
             return version
-        self.emit(Learned({name: facts | {"build": "cached" if project["cached"] else "fresh"}}))
-        return replace(version, env=version.env | project["env"], python=project["python"], fresh=True)
+        seconds, compiled, reused = round(time.monotonic() - start, 1), project["compiled"], project["reused"]
+        counts = {"build_s": seconds, "compiled": compiled, "reused": reused}
+        self.emit(
+            Learned({version.name: facts | {"build": "cached" if project["cached"] else "fresh"} | counts})
+        )
+        self.emit(
+            Noted(f"built the {version.name} in {seconds} s; files compiled: {compiled}, reused: {reused}")
+        )
+        env = version.env | project["env"]
+        return replace(version, env=env, python=project["python"], fresh=True, readable=(folder,))
 
 
-def _job_variables(device: Device, cache_dir: Path) -> dict[str, str]:
-    variables = {
-        "KERNELYARD_BACKEND": device.vendor,
-        "KERNELYARD_CACHE_DIR": str(cache_dir),
-        "TRITON_CACHE_DIR": str(cache_dir / "triton"),
-        "TORCHINDUCTOR_CACHE_DIR": str(cache_dir / "inductor"),
-    }
+def _settings_of(source: Source) -> list[object]:
+    return [source.env, source.requirements, source.build]
+
+
+def _target(device: Device) -> str:
+    """As `load_kernels` picks it. Only sm_90a has wgmma, and it runs on every GPU that sm_90 runs on."""
+    return "sm_90a" if device.arch == "sm_90" else device.arch
+
+
+def _device_variables(device: Device) -> dict[str, str]:
+    variables = {"KERNELYARD_BACKEND": device.vendor}
     if device.vendor == "cuda":
-        digits = device.arch.removeprefix("sm_")
-        variables["TORCH_CUDA_ARCH_LIST"] = f"{digits[:-1]}.{digits[-1]}"
+        variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"sm_(\d+)(\d)", r"\1.\2", _target(device))
     elif device.vendor == "rocm":
         variables["PYTORCH_ROCM_ARCH"] = device.arch
     return variables
+
+
+def _gpu_answers(device: Device) -> dict[str, str]:
+    if device.vendor == "cpu":
+        return {}
+    return {
+        project_gpu.VARIABLE: device.model_dump_json(include={"name", "vendor", "arch", "memory_mib"}),
+        "KERNELYARD_BUILD_ARCH": _target(device),
+    }

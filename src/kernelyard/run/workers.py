@@ -34,6 +34,9 @@ class CodeVersion:
     cache: Path | None = None
     python: str | None = None
     fresh: bool = False
+    writable: tuple[Path, ...] = ()
+    """The folders of the node's cache that its workers may change, where a runner can confine them."""
+    readable: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,10 @@ class Launcher:
         """A worker on the leased device or, with no lease, one that builds."""
         if version.cache:
             clear_stale_locks(version.cache)
-        socket = self.job_dir / f"{next(_numbers):x}.sock"
-        pipe = rf"\\.\pipe\{self.job_dir.name}-{socket.name}"
+        # A folder for each socket, so that a container can be given its own and no other.
+        socket = self.job_dir / f"{next(_numbers):x}.w" / "s"
+        socket.parent.mkdir()
+        pipe = rf"\\.\pipe\{self.job_dir.name}-{socket.parent.name}"
         launch = Launch(
             address=pipe if sys.platform == "win32" else str(socket),
             job_dir=self.job_dir,
@@ -59,6 +64,8 @@ class Launcher:
             env=version.env | (lease.environment() if lease else {}),
             python=version.python,
             fresh=version.fresh,
+            writable=version.writable,
+            readable=version.readable,
         )
         return Worker(self.runner.start(launch), launch, self.limits.checkpoint, self.memory_limit_mib)
 

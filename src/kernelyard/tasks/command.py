@@ -7,18 +7,25 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelyard.builder.stand_ins import wrap_extension_loads
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import Watch
 from kernelyard.run.events import Changed, Emit, Warned
 from kernelyard.run.group import WorkerGroup
 from kernelyard.run.task import Task
+from kernelyard.run.versions import Builder
+from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import Error, ErrorKind
+from kernelyard.tasks.building import build_to_run
 
 SIGNALLED = 128
 
 
 class RunCommand(Task):
     watched = True
+
+    def build(self, builder: Builder, emit: Emit) -> list[CodeVersion]:
+        return [build_to_run(builder, self.request.source, self.request.command or [])]
 
     def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
         [source] = workers.versions
@@ -36,6 +43,7 @@ class RunCommand(Task):
 
 def execute(_: Callable[[object], None], words: list[str]) -> int:
     """Runs in the worker, whose output is the job's log."""
+    wrap_extension_loads()
     # So that `python` is the one with PyTorch and the source's packages.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     try:

@@ -3,10 +3,16 @@
 from kernelyard.run.events import Emit, Learned, TestEnded
 from kernelyard.run.group import WorkerGroup
 from kernelyard.run.task import Task
+from kernelyard.run.versions import Builder
+from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import Error, ErrorKind, TestResult
+from kernelyard.tasks.building import build_to_run
 
 
 class RunPytest(Task):
+    def build(self, builder: Builder, emit: Emit) -> list[CodeVersion]:
+        return [build_to_run(builder, self.request.source, self.request.pytest or [])]
+
     def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
         [source], tests = workers.versions, []
 

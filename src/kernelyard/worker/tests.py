@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 import pytest
 
+from kernelyard.builder.stand_ins import wrap_extension_loads
 from kernelyard.errors import JobStopped
 from kernelyard.schema import ErrorKind, TestResult
 
@@ -16,6 +17,7 @@ MAX_MESSAGE_LENGTH = 4000
 
 def run_pytest(on_result: Callable[[TestResult], None], args: list[str]) -> None:
     """Returns when pytest ran to its end, whether or not the tests passed."""
+    wrap_extension_loads()
     reporter, stderr = _Reporter(on_result), _Tee(sys.stderr)
     with redirect_stderr(stderr):
         try:

@@ -35,3 +35,11 @@ def test_builds_stay_while_they_may_be_in_use(tmp_path):
         prune_cache(ServiceSettings(cache_dir=tmp_path, cache_budget_mib=0), busy_s=3 * 3600)
     assert {path.name for path in builds.iterdir() if path.is_dir()} == {"locked", "running", "new"}
     assert (tmp_path / "other" / "program" / "file").exists()
+
+
+def test_packages_and_ccaches_objects_share_the_budget(tmp_path):
+    fill(tmp_path / "packages/old/lib/a.py", 9, entry=tmp_path / "packages/old")
+    for name, hours_old in {"a/1/oldR": 8, "a/1/keptR": 7, "b/2/3/newM": 0}.items():
+        fill(tmp_path / "ccache" / name, hours_old)
+    prune_cache(ServiceSettings(cache_dir=tmp_path, cache_budget_mib=1), busy_s=0)
+    assert {path.name for path in tmp_path.rglob("*[RMy]")} == {"keptR", "newM"}

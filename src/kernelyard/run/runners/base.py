@@ -20,7 +20,6 @@ class Launch:
     address: str
     """A socket's path inside `job_dir`."""
     job_dir: Path
-    """With the cache directory, all that the worker needs to write."""
     cwd: Path
     log: Path
     """Its standard output and error are appended here."""
@@ -34,6 +33,9 @@ class Launch:
     """The interpreter of a source that has its own."""
     fresh: bool = False
     """`env` or `python` could change what importing torch does, so a fork will not serve."""
+    writable: tuple[Path, ...] = ()
+    """The folders that it needs to change, besides `cwd` and that of its socket."""
+    readable: tuple[Path, ...] = ()
 
 
 class Process(Protocol):

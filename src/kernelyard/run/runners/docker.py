@@ -1,4 +1,4 @@
-"""Runs each worker in a fresh container, which can reach its job, the cache and its GPU, and no more."""
+"""Runs each worker in a fresh container, which can reach its source, its caches and its GPU, and no more."""
 
 import os
 import subprocess
@@ -150,12 +150,11 @@ class DockerRunner:
                 "HOME": "/tmp",
                 "PYTHONUNBUFFERED": "1",
                 "USER": "kernelyard",  # PyTorch asks for a name, and the uid may have none in the image.
-                "KERNELYARD_CACHE_DIR": str(settings.cache_dir),
                 **launch.env,
                 **_visibility(launch.gpu),
             },
             "user": self._user,
-            "mounts": [self._share(path) for path in (launch.job_dir, settings.cache_dir)],
+            "mounts": self._mounts(launch),
             "read_only": True,
             "tmpfs": {"/tmp": "exec,mode=1777"},
             "shm_size": "1g",
@@ -171,14 +170,20 @@ class DockerRunner:
             "labels": {STATE_LABEL: str(settings.state_dir), OWNER_LABEL: _identity(os.getpid())},
         }
 
-    def _share(self, directory: Path) -> Mount:
+    def _mounts(self, launch: Launch) -> list[Mount]:
+        """Not the job's whole directory: code put in the other version's tree would run with its caches."""
+        writable = {launch.cwd, Path(launch.address).parent, *launch.writable}
+        folders = sorted({*writable, *launch.readable})
+        return [self._share(path, read_only=path not in writable) for path in folders]
+
+    def _share(self, directory: Path, read_only: bool) -> Mount:
         if self._settings.state_dir.resolve().is_relative_to(directory.resolve()):
             raise _fault(f"the state directory, with the token, is inside {directory}, which jobs can read")
         directory.mkdir(parents=True, exist_ok=True)
-        if os.getuid() == 0:
+        if os.getuid() == 0 and not read_only:
             # It follows no link inside. It may miss a file that another job deletes, which does no harm.
             subprocess.run(["chown", "-Rf", "--from=0", self._user, directory.resolve()], check=False)
-        return Mount(str(directory), str(directory), type="bind")
+        return Mount(str(directory), str(directory), type="bind", read_only=read_only)
 
 
 def _gpu_options(gpu: Device | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import itertools
 import shutil
 
 from kernelyard.builder import default_target, find_extension
+from kernelyard.builder.cache import content_digest
 from kernelyard.errors import JobStopped, blame
 from kernelyard.run.events import Emit, Learned, Noted, Warned
 from kernelyard.run.versions import Builder
@@ -16,22 +17,28 @@ def build_version(builder: Builder, name: str, source: Source | None, request: R
     version, device = builder.build(name, source), builder.device
     try:
         if request.suite not in BUILT_IN and not (version.tree / request.suite).is_file():
-            _borrow_suite(builder, version, request.suite)
+            version = _borrow_suite(builder, version, request.suite)
     except OSError as error:
         raise blame(error, ErrorKind.SUITE) from error
     if device.vendor == "cpu":
         return version
-    # This saves a quick job the start of a worker, where that would only look in the same cache.
-    at_hand = not source and builder.settings.runner == "process"
-    build = find_extension(default_target(device.vendor, [device.arch])) if at_hand else None
-    if build and device.arch in build.archs:  # Code for an older GPU would run, but slower.
-        facts = {"toolkit": build.toolkit_version}
+    if not source and (toolkit := toolkit_at_hand(builder)):
+        facts = {"toolkit": toolkit}
     else:
         with builder.launcher.start(version) as worker:
             facts = worker.ask("build", suite=request.suite, impls=request.impls)
     if name == "source":
         builder.emit(Learned(facts))
     return version
+
+
+def toolkit_at_hand(builder: Builder) -> str | None:
+    """That of our built extension. It saves the start of a worker that would only look in the same cache."""
+    device = builder.device
+    same_cache = builder.settings.runner == "process"
+    build = find_extension(default_target(device.vendor, [device.arch])) if same_cache else None
+    # Code for an older GPU would run, but slower.
+    return build.toolkit_version if build and device.arch in build.archs else None
 
 
 def question_built_in_suite(request: Request, versions: list[CodeVersion], emit: Emit) -> None:
@@ -50,11 +57,15 @@ def question_built_in_suite(request: Request, versions: list[CodeVersion], emit:
         emit(Warned(caveat))
 
 
-def _borrow_suite(builder: Builder, version: CodeVersion, suite: str) -> None:
-    tree = version.tree
+def _borrow_suite(builder: Builder, version: CodeVersion, suite: str) -> CodeVersion:
+    tree, lender = version.tree, version.tree.with_name("source")
     if version.name == "source":
         found = ", ".join(str(file.relative_to(tree)) for file in itertools.islice(tree.rglob("*.py"), 20))
         raise JobStopped(ErrorKind.SUITE, f"the source has no {suite}; it has: {found or 'no .py file'}")
     builder.emit(Noted(f"the baseline has no {suite}, so it runs the source's"))
+    for root in (lender, tree):  # A build may have left links, and this process is not confined as it was.
+        if not (root / suite).resolve().is_relative_to(root):
+            raise JobStopped(ErrorKind.SUITE, f"the {root.name}'s {suite} leads out of it through a link")
     (tree / suite).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(tree.with_name("source") / suite, tree / suite)
+    shutil.copyfile(lender / suite, tree / suite)
+    return builder.running(version, content_digest([tree / suite]))

@@ -1,0 +1,127 @@
+"""What a project's build really used, so that a later job can tell whether it is still current."""
+
+import ctypes
+import json
+import os
+import struct
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelyard.builder.cache import cache_key, content_digest
+from kernelyard.builder.compiler_wrapper import SEARCH_VARIABLES, listed_dependencies
+
+_SELDOM_BUILT = (".py", ".md", ".rst", ".json", ".jsonl", ".csv", ".yaml", ".yml")
+_MAX_WATCHES = 4000  # Each may queue two events, and Linux's default queue has room for 16,384.
+_ANY_EVENT_ONCE = 0x80000FFF
+_EVENT = struct.Struct("i12x")
+_QUEUE_OVERFLOWED = -1
+
+
+def source_files(tree: Path) -> list[Path]:
+    """By their paths in the tree. A link counts as a file."""
+    found = []
+    for parent, folders, files in os.walk(tree):
+        folders[:] = [name for name in folders if name != ".git"]
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        found += [Path(parent, name).relative_to(tree) for name in files + links]
+    return sorted(found)
+
+
+def seldom_built(tree: Path) -> list[Path]:
+    """The files, such as suites and tests, that a build may well not open. So is the commit's name."""
+    named = [name for name in source_files(tree) if _is_seldom_built(name)] + [Path(".git/HEAD")]
+    return [name for name in named if (tree / name).is_file() and not (tree / name).is_symlink()]
+
+
+def outline_digest(tree: Path) -> str:
+    """Of every file's name, and of the contents of all but those that are seldom built."""
+    parts = []
+    for name in source_files(tree):
+        if (path := tree / name).is_symlink():
+            parts.append((name, 0, str(path.readlink())))
+        else:
+            content = "" if _is_seldom_built(name) else content_digest([path])
+            parts.append((name, path.stat().st_mode & 0o100, content))
+    return cache_key(parts, (tree / ".git/HEAD").is_file())
+
+
+def _is_seldom_built(name: Path) -> bool:
+    return name.suffix in _SELDOM_BUILT and name.name != "setup.py"
+
+
+@contextmanager
+def untouched(tree: Path, names: list[Path]) -> Iterator[set[Path]]:
+    """Gives a set that, afterwards, holds those of the files that nothing opened, moved or linked to.
+
+    A file that Linux cannot watch counts as touched.
+    """
+    spared: set[Path] = set()
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if not libc or (descriptor := libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
+        yield spared
+        return
+    with os.fdopen(descriptor, "rb", buffering=0) as events:
+        watches = {
+            name: libc.inotify_add_watch(descriptor, bytes(tree / name), ctypes.c_uint32(_ANY_EVENT_ONCE))
+            for name in names[:_MAX_WATCHES]
+        }
+        yield spared
+        fired = {watch for (watch,) in _EVENT.iter_unpack(events.read() or b"")}
+    if _QUEUE_OVERFLOWED not in fired:
+        quiet = (name for name, watch in watches.items() if watch >= 0 and watch not in fired)
+        spared.update(name for name in quiet if (tree / name).exists())  # Else its folder was moved.
+
+
+@dataclass
+class Journal:
+    """Where a build's compilers note what they read."""
+
+    folder: Path
+    started_ns: int = field(default_factory=time.time_ns)
+
+    def variables(self) -> dict[str, str]:
+        # gcc and clang obey the last three, so even one that is called by its full path leaves a note.
+        variables = {
+            "KERNELYARD_BUILD_JOURNAL": str(self.folder / "commands"),
+            "CC_PRINT_HEADERS": "1",
+            "CC_PRINT_HEADERS_FILE": str(self.folder / "clang"),
+        }
+        if " " not in str(self.folder):  # gcc would end the path there.
+            variables["SUNPRO_DEPENDENCIES"] = str(self.folder / "gcc")
+        return variables
+
+    def count(self, outcome: str) -> int:
+        """How many files were `compiled`, or `reused`."""
+        return sum(json.loads(line).get(outcome, 0) for line in self._text("commands").splitlines())
+
+    def stamps_outside(self, base: Path) -> dict[str, str]:
+        """For each of the node's files that was used. One that changed under the build will never match."""
+        paths = {path for line in self._text("commands").splitlines() for path in json.loads(line)["paths"]}
+        paths |= {*listed_dependencies(self._text("gcc")), *self._text("clang").splitlines()}
+        paths |= {path for name in SEARCH_VARIABLES for path in os.environ.get(name, "").split(os.pathsep)}
+        inside = base.resolve()
+        outside = [
+            os.path.realpath(path) if Path(path).is_relative_to(inside) else path
+            for path in filter(os.path.isabs, paths)
+            if not Path(path).resolve().is_relative_to(inside)
+        ]
+        return stamps(outside, self.started_ns)
+
+    def _text(self, name: str) -> str:
+        with suppress(FileNotFoundError):
+            return os.fsdecode((self.folder / name).read_bytes())
+        return ""
+
+
+def stamps(paths: Iterable[str], before_ns: float = float("inf")) -> dict[str, str]:
+    found = dict.fromkeys(paths, "missing")
+    for path in found:
+        with suppress(OSError):
+            status = Path(path).stat()
+            settled = status.st_ctime_ns <= before_ns
+            found[path] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else ""
+    return found

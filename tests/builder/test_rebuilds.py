@@ -1,0 +1,223 @@
+"""A rebuild compiles what changed and nothing else, and never gives a stale binary."""
+
+import itertools
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from kernelyard.builder import BuildError, doctor_report
+from kernelyard.builder.stand_ins import COMPILER_MIB, parallel_jobs
+from kernelyard.builder.toolkits import find_toolkit
+from tests.builder.projects import build, run
+from tests.builder.projects import wheels as wheels
+from tests.sources.trees import write
+
+pytestmark = pytest.mark.slow
+
+PROGRAM = {
+    "main.c": '#include <stdio.h>\nint answer(void);\nint main(void) { printf("%d", answer()); }',
+    "answer.c": "#include <value.h>\nint answer(void) { return VALUE; }",
+    "last/value.h": "#define VALUE 1",
+    "first/other.h": "",
+    "Makefile": "CFLAGS += -g -MMD -I$(CURDIR)/first -I$(CURDIR)/last\nmain: main.o answer.o",
+    "test_it.py": "",
+}
+WITHOUT_HEADER = {name: text for name, text in PROGRAM.items() if name != "last/value.h"}
+SETUP = """
+from setuptools import Extension, setup
+setup(name="pkg", version="1", packages=["pkg"], install_requires=["helper"],
+      ext_modules=[Extension("pkg._C", ["main.c", "answer.c"], include_dirs=["last"])])
+"""
+CMAKE = """
+cmake_minimum_required(VERSION 3.18)
+project(main C)
+add_executable(main main.c answer.c)
+target_include_directories(main PRIVATE last)
+"""
+# As scikit-build does, in a folder of a new name each time.
+CMAKE_ELSEWHERE = 'b=$(mktemp -d) && cmake -G Ninja -B "$b" . && cmake --build "$b" && cp "$b/main" .'
+GPU_PROGRAM = {
+    "a.cu": """
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#include "device.h"
+#else
+#include "host.h"
+#endif
+const char *FLAG = TEXT;
+__attribute__((device)) char on_device[] = TEXT;
+""",
+    "device.h": '#define TEXT "device one"',
+    "host.h": '#define TEXT "host one"',
+}
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """Builds in a new tree and, unless one is named, a new folder. Gives the project and the tree."""
+    monkeypatch.setenv("KERNELYARD_CACHE_DIR", str(tmp_path / "cache"))
+    numbers = itertools.count()
+
+    def build_it(files, folder=None, **options):
+        tree = tmp_path / f"job-{next(numbers)}"
+        return build(tree, files, folder or tree.name, **options), tree
+
+    return build_it
+
+
+@pytest.fixture
+def make(job):
+    """Gives what the built program prints, and how many files were compiled and reused."""
+
+    def make_it(files=PROGRAM, folder=None, build="make"):
+        project, tree = job(files, folder, build=build)
+        return int(subprocess.check_output(tree / "main")), project.compiled, project.reused
+
+    return make_it
+
+
+def script(path, text):
+    write(path.parent, {path.name: f"#!/bin/sh\n{text}\n"})
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize("command", ["make", "make CC='ccache gcc'", CMAKE_ELSEWHERE])
+def test_another_folder_compiles_only_the_edited_file(make, command):
+    files = PROGRAM | {"CMakeLists.txt": CMAKE}
+    assert make(files, build=command) == (1, 2, 0)
+    assert make(files | {"last/value.h": "#define VALUE 2"}, build=command) == (2, 1, 1)
+
+
+def test_a_build_that_stopped_at_its_last_step_resumes(make):
+    with pytest.raises(BuildError):
+        make(folder="one", build="make && kill -9 $$")
+    assert make(folder="one") == (1, 0, 2)
+
+
+def test_python_edits_compile_nothing_and_install_nothing(job, capfd):
+    files = PROGRAM | {"setup.py": SETUP, "pkg/__init__.py": "said = 1"}
+    assert job(files, "one")[0].compiled == 2
+    assert "installed helper" in capfd.readouterr().err
+
+    project, tree = job(files | {"test_it.py": "edited"}, "one")
+    assert (project.cached, project.compiled, project.reused) == (True, 0, 2)
+    assert (tree / "test_it.py").read_text() == "edited"
+
+    project, tree = job(files | {"pkg/__init__.py": "said = 2"}, "one")
+    assert (project.cached, project.compiled, project.reused) == (False, 0, 2)
+    assert run(project, tree.parent, "import pkg, helper; print(pkg.said)") == "2"
+    assert "installed helper" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("use", ["python made.py", "ln made.py b.py; python b.py", "cp made.py b; python b"])
+def test_a_python_file_that_the_build_uses_is_an_input(make, use):
+    for value in (3, 4):
+        files = PROGRAM | {"made.py": f"print('#define VALUE {value}')"}
+        assert make(files, "one", f"{use} > first/value.h && make")[0] == value
+
+
+def test_a_python_file_whose_folder_the_build_moves_is_an_input(job):
+    for text in ("one", "two"):
+        _, tree = job({"from/a.py": text}, "one", build="mv from to")
+        assert (tree / "to/a.py").read_text() == text
+
+
+def test_a_path_that_the_build_recorded_leads_to_the_edited_file(job):
+    for text in ("print(1)", "print(2)"):
+        project, tree = job({"a.py": text}, "one", build="echo \"exec(open('$PWD/a.py').read())\" > b.py")
+        assert run(project, tree, "import b") == text[6]
+    assert project.cached
+
+
+def test_a_wheel_that_the_source_carries_is_installed_again_when_it_changes(job, tmp_path, capfd):
+    name = "helper-1-py3-none-any.whl"
+    for tail, installs in [(b"", True), (b"", False), (b"\0", True)]:
+        tree = tmp_path / f"{len(tail)}{installs}"
+        tree.mkdir()
+        (tree / name).write_bytes((tmp_path / "wheels" / name).read_bytes() + tail)
+        build(tree, {"a": ""}, tree.name, requirements=[f"./{name}"])
+        assert ("installed helper" in capfd.readouterr().err) == installs
+
+
+def test_a_new_header_that_hides_another(make):
+    assert make()[0] == 1
+    assert make(PROGRAM | {"first/value.h": "#define VALUE 5"})[0] == 5
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["make", f"{shutil.which('gcc')} main.c answer.c -o main", "cc main.c answer.c -o main"],
+    ids=["make", "full path", "one step"],
+)
+def test_a_header_on_the_node_changes(make, job, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("C_INCLUDE_PATH", str(tmp_path / "include"))  # So it is a system header.
+    for value in (6, 7):
+        write(tmp_path / "include", {"value.h": f"#define VALUE {value}"})
+        assert make(WITHOUT_HEADER, "one", command)[0] == value
+    assert job(WITHOUT_HEADER, "one", build=command)[0].cached
+
+
+def test_the_compiler_that_cc_names_is_replaced(make, tmp_path, monkeypatch):
+    files = PROGRAM | {"last/value.h": ""}
+    for value in (8, 9):
+        monkeypatch.setenv("CC", script(tmp_path / "bin/gcc", f'exec gcc -DVALUE={value} "$@"'))
+        assert make(files, "one") == (value, 2, 0)
+    assert make(files) == (9, 0, 2)
+
+
+def test_a_node_without_ccache_builds_and_doctor_says_what_it_loses(make, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name in ("make", "cc", "as", "ld"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert [make(), make()] == [(1, 2, 0)] * 2
+    tools = {tool.name: tool for tool in doctor_report().tools}
+    assert tools["make"].path and not tools["ccache"].path
+    assert "install ccache" in tools["ccache"].if_missing
+
+
+def test_no_more_compilers_run_than_the_memory_allows(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELYARD_MEMORY_LIMIT_MIB", str(2 * COMPILER_MIB - 1))
+    monkeypatch.delenv("MAX_JOBS", raising=False)
+    assert parallel_jobs() == 1
+    alone = f'mkdir {tmp_path}/busy || exit; gcc "$@"; s=$?; sleep 0.1; rmdir {tmp_path}/busy; exit $s'
+    monkeypatch.setenv("CC", script(tmp_path / "cc", alone))
+    assert job(PROGRAM, build="make -j")[0].compiled == 2
+
+
+def gpu_command(backend, monkeypatch):
+    toolkit = find_toolkit(backend)
+    if backend == "cuda":
+        monkeypatch.setenv("PATH", f"{toolkit.compiler.parent}:{os.environ['PATH']}")
+        return "nvcc -arch=sm_90 --no-compress"
+    return f"$CXX -x hip --rocm-path={toolkit.home} --offload-arch=gfx942 -nogpuinc"
+
+
+@pytest.mark.parametrize(
+    "backend", [pytest.param("cuda", marks=pytest.mark.nvcc), pytest.param("rocm", marks=pytest.mark.hip)]
+)
+def test_an_edit_that_only_the_host_or_only_the_device_sees(job, backend, monkeypatch):
+    """ccache alone misses one of the two, for either vendor."""
+    command = gpu_command(backend, monkeypatch) + ' -c "$PWD/a.cu"'
+    monkeypatch.setenv("CXX", str(find_toolkit(backend).compiler) if backend == "rocm" else "c++")
+
+    def compile_it(**edits):
+        project, tree = job(GPU_PROGRAM | {f"{name}.h": text for name, text in edits.items()}, build=command)
+        return project.reused, (tree / "a.o").read_bytes()
+
+    assert [compile_it()[0], compile_it()[0]] == [0, 1]
+    assert b"host two" in compile_it(host='#define TEXT "host two"')[1]
+    assert b"device two" in compile_it(device='#define TEXT "device two"')[1]
+
+
+@pytest.mark.nvcc
+def test_nvcc_gets_its_variables_the_jobs_gpu_for_native_and_a_toolkit_around_it(job, monkeypatch):
+    gpu_command("cuda", monkeypatch)
+    monkeypatch.setenv("KERNELYARD_BUILD_ARCH", "sm_90a")
+    command = 'ls "$(dirname "$(command -v nvcc)")/ptxas" && nvcc -arch=native --no-compress -c a.cu'
+    for flag in ("first_flag", "second_flag"):
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DFLAG={flag}")
+        built = (job(GPU_PROGRAM, "one", build=command)[1] / "a.o").read_bytes()
+        assert flag.encode() in built and b"sm_90a" in built
