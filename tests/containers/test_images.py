@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 import socket
 import stat
 import uuid
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -19,7 +21,7 @@ INSPECT = """
 import json, os, shutil, sys
 from kernelyard.builder import default_target, find_extension
 build = find_extension(default_target(sys.argv[1]))
-tools = [tool for tool in ("git", "cmake", "ninja", "g++") if shutil.which(tool)]
+tools = [tool for tool in ("git", "ccache", "cmake", "ninja", "g++") if shutil.which(tool)]
 print(json.dumps({"uid": os.getuid(), "library": str(build.path), "tools": tools}))
 """
 # The test engine has no bridge, so the service listens on the host's loopback itself.
@@ -43,8 +45,27 @@ def test_an_image_holds_the_extension_and_the_build_tools(engine, image, backend
     assert json.loads(output) == {
         "uid": 10001,
         "library": f"/opt/kernelyard/src/kernelyard/prebuilt/libkernelyard_{backend}.so",
-        "tools": ["git", "cmake", "ninja", "g++"],
+        "tools": ["git", "ccache", "cmake", "ninja", "g++"],
     }
+
+
+@pytest.mark.parametrize(("backend", "label"), [("rocm", r"rocm\d+\.\d+"), ("cuda", r"cu\d+")])
+def test_the_documented_recipe_builds_a_projects_wheel(image, network, tmp_path, backend, label):
+    project = shutil.copytree(ROOT / "examples/extension", tmp_path / "project")
+    (recipe,) = re.findall(r"docker run [^`]*--project[^`]*", (ROOT / "docs/containers.md").read_text())
+    recipe = recipe.replace("kernelyard:rocm", image(backend)).replace(
+        "--backend rocm", f"--backend {backend}"
+    )
+    run("bash", "-c", recipe.replace("docker run", f"docker run --network {network}"), cwd=project)
+
+    (wheel,) = project.glob("dist/*.whl")
+    version = wheel.name.split("-")[1]
+    assert re.fullmatch(rf"1\.0\+{label}", version)
+    assert quote(wheel.name) in (project / "dist/index.html").read_text()
+    install = f"pip install --no-deps --no-index --target /tmp/in -f /dist/index.html leaky=={version}"
+    use = "PYTHONPATH=/tmp/in python -c 'import leaky, torch; print(leaky.leaky_relu(-torch.ones(1), 0.5))'"
+    command = ["docker", "run", "--rm", "--network=none", f"--volume={project}/dist:/dist", image(backend)]
+    assert "-0.5" in run(*command, "sh", "-c", f"{install} && {use}").stdout
 
 
 def test_a_source_change_installs_and_compiles_nothing(engine, image, network, tmp_path):
