@@ -84,6 +84,24 @@ def test_amd_code(rocm_library, arch):
         assert "0" not in preloaded
 
 
+@pytest.mark.hip
+@pytest.mark.parametrize("arch", AMD)
+def test_amd_norms_reduce_with_dpp_and_wait_no_earlier_than_they_must(rocm_library, arch):
+    listing = llvm("objdump", "-d", *rocm_library.parent.glob(f"*-{arch}"))
+    for name, code in rmsnorm_kernels(listing, r"^\w+ <(\w+)>:$").items():
+        assert "_dpp" in code and "ds_bpermute" not in code, name
+        assert "\ts_load" not in code.partition("s_barrier")[2], f"{name} reads a parameter after its barrier"
+        # The order is the compiler's to choose, and it departs from ours in a few forms that hold more.
+        if re.search("resident.*ELb0E", name):  # With no residual.
+            until_last_load = code.rpartition("global_load")[0]
+            assert not re.search("vmcnt|loadcnt", until_last_load), f"{name} waits for memory twice"
+        if re.search("resident.*ScalingE0", name):  # With one static scale, which is loaded last.
+            until_sum = re.split("v_(?:pk_|dual_)?fma", code.rpartition("\ts_load")[2])[0]
+            assert not re.search("lgkmcnt|wait_kmcnt", until_sum), (
+                f"{name} waits for the scale before its sum"
+            )
+
+
 @pytest.mark.nvcc
 def test_the_cuda_library_holds_exactly_its_targets(cuda_library):
     assert set(re.findall(r"(sm_\d+)\.cubin", cuobjdump("--list-elf", cuda_library))) == set(NVIDIA)

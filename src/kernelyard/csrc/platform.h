@@ -55,7 +55,40 @@ inline int device_uses_fnuz(int device, bool* fnuz) {
   return error;
 }
 
-KY_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor(value, lanes, kWaveSize); }
+// DPP reads another lane's register within a row of 16 lanes, with no trip through LDS to wait for.
+template <int kControl>
+KY_DEVICE int dpp(int bits) {
+  return __builtin_amdgcn_update_dpp(0, bits, kControl, 0xf, 0xf, true);
+}
+
+// `lanes` should be a constant, so that only one case is left. A wave of 64 trades its halves through LDS.
+KY_DEVICE int shuffle_xor_bits(int bits, int lanes) {
+#if defined(__GFX8__) || defined(__GFX9__)
+  constexpr int kSwapNeighbours = 0xb1, kSwapPairs = 0x4e, kMirror4 = 0x1b, kMirror8 = 0x141;
+  constexpr int kRotateRow = 0x120, kSwizzleXor16 = 0x401f;
+  if (lanes == 1) return dpp<kSwapNeighbours>(bits);
+  if (lanes == 2) return dpp<kSwapPairs>(bits);
+  if (lanes == 4) return dpp<kMirror8>(dpp<kMirror4>(bits));
+  if (lanes == 8) return dpp<kRotateRow + 8>(bits);
+  if (lanes == 16) return __builtin_amdgcn_ds_swizzle(bits, kSwizzleXor16);
+#else
+  constexpr int kRowXor = 0x160;
+  if (lanes == 1) return dpp<kRowXor + 1>(bits);
+  if (lanes == 2) return dpp<kRowXor + 2>(bits);
+  if (lanes == 4) return dpp<kRowXor + 4>(bits);
+  if (lanes == 8) return dpp<kRowXor + 8>(bits);
+  if (lanes == 16) return __builtin_amdgcn_permlanex16(bits, bits, 0x76543210, 0xfedcba98, false, false);
+#endif
+  return __shfl_xor(bits, lanes, kWaveSize);
+}
+
+// Whether a shuffle within 16 lanes has a result to wait for.
+constexpr bool kShufflesWait = false;
+
+KY_DEVICE float shuffle_xor(float value, int lanes) {
+  return __int_as_float(shuffle_xor_bits(__float_as_int(value), lanes));
+}
+
 KY_DEVICE float from_next_lane(float value) { return __shfl_down(value, 1, kWaveSize); }
 KY_DEVICE float half_to_float(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 
@@ -85,12 +118,28 @@ int launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, Stream s
   return take_last_error();
 }
 
-// Loads into `to`, which must be zero, if the condition holds. `spare` is any readable chunk: with a branch
-// in its place, the compiler would wait for each load before it issued the next.
+// Loads into `to`, which must be zero, if the condition holds; call finish_load_if before using it.
+// `spare` is any readable chunk: with a branch, the compiler would wait for each load before the next.
 KY_DEVICE void load_if(bool condition, uint4& to, const uint16_t* wanted, const uint16_t* spare) {
-  const uint4 value = *reinterpret_cast<const uint4*>(condition ? wanted : spare);
+  to = *reinterpret_cast<const uint4*>(condition ? wanted : spare);
+}
+
+// This is the part that waits, so it comes once all the loads have been issued.
+KY_DEVICE void finish_load_if(bool condition, uint4& to) {
   const uint32_t mask = condition ? ~0u : 0;
-  to = {value.x & mask, value.y & mask, value.z & mask, value.w & mask};
+  to = {to.x & mask, to.y & mask, to.z & mask, to.w & mask};
+}
+
+// One value for all threads, which the kernel never writes. A scalar load is counted apart from vector loads,
+// so that waiting for those does not wait for it.
+KY_DEVICE float load_uniform(const float* from) {
+  return *(const __attribute__((address_space(4))) float*)from;
+}
+
+// Reads these kernel parameters here. The compiler would read each at its first use, and wait for it there.
+template <typename... Values>
+KY_DEVICE void read_now(Values... values) {
+  ([](auto value) { asm volatile("" : : "s"(value)); }(values), ...);
 }
 
 // Keeps the compiler from moving earlier loads down to their uses, which would wait for memory twice.
@@ -114,6 +163,8 @@ inline int device_uses_fnuz(int, bool* fnuz) {
   *fnuz = false;
   return 0;
 }
+
+constexpr bool kShufflesWait = true;
 
 KY_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(0xffffffff, value, lanes); }
 KY_DEVICE float from_next_lane(float value) { return __shfl_down_sync(0xffffffff, value, 1); }
@@ -156,6 +207,12 @@ int launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, Stream s
 KY_DEVICE void load_if(bool condition, uint4& to, const uint16_t* wanted, const uint16_t*) {
   if (condition) to = *reinterpret_cast<const uint4*>(wanted);
 }
+
+KY_DEVICE void finish_load_if(bool, uint4&) {}
+KY_DEVICE float load_uniform(const float* from) { return *from; }
+
+template <typename... Values>
+KY_DEVICE void read_now(Values...) {}
 
 // ptxas moves arithmetic across every fence, but not across an exit, even one that is never taken.
 // A kernel's second call needs another `nonzero` than its first, or ptxas knows the answer.

@@ -27,6 +27,12 @@ struct Epilogue {
   int scales_per_row;
   Scaling scaling;
 
+  // All that row_sum and the stores need, behind one wait.
+  KY_DEVICE void read_parameters(unsigned threads) const {
+    read_now(threads, out, host_scale[0], host_scale[1], eps, inverse_hidden[0], inverse_hidden[1],
+             out_float, out_second, scales, scales_per_row);
+  }
+
   KY_DEVICE float norm(float sum) const {
     return approximate_rsqrt(fmaf(sum, inverse_hidden[0], fmaf(sum, inverse_hidden[1], eps)));
   }
@@ -90,8 +96,9 @@ __global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kThreads, kChun
   load(inputs, input);
   if (kResidual) load(residuals, residual + offset);
   finish_issuing_loads(hidden);  // The epilogue's parameters miss the constant cache: read them meanwhile.
-  const float first_scale = kScaling <= kMoe && scale ? scale[0] : epilogue.host_scale[0];
-  const float second_scale = kScaling == kMoe && scale ? scale[1] : epilogue.host_scale[1];
+  epilogue.read_parameters(kAllThreads<kThreads> ? kThreads : blockDim.x);
+  const float first_scale = kScaling <= kMoe && scale ? load_uniform(scale) : epilogue.host_scale[0];
+  const float second_scale = kScaling == kMoe && scale ? load_uniform(scale + 1) : epilogue.host_scale[1];
   if (epilogue.pdl) let_later_kernels_start();
   finish_issuing_loads();
 
@@ -99,7 +106,10 @@ __global__ void KY_LAUNCH_BOUNDS(kBlock<kThreads>, registers_for(kThreads, kChun
   Chunk weighted[kChunks];
 #pragma unroll
   for (int i = 0; i < kChunks; ++i) {
+    finish_load_if(i * kStep < remaining, weights[i]);
+    finish_load_if(i * kStep < remaining, inputs[i]);
     if (kResidual) {
+      finish_load_if(i * kStep < remaining, residuals[i]);
       inputs[i] = add<Type>(inputs[i], residuals[i]);
       if (i * kStep < remaining) WholeChunks::store(residual + offset + i * kStep, inputs[i], kChunk);
     }
@@ -168,6 +178,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   float inverse = reciprocal(scale ? scale[0] : epilogue.host_scale[0]);
   const float second_scale = scale && scaling == kMoe ? scale[1] : epilogue.host_scale[1];
+  epilogue.read_parameters(blockDim.x);
   whole = row_sum<kMaxThreads, kChunks>(whole);
   const float norm = epilogue.norm(whole.sum);
   if (scaling == kPerToken) inverse = epilogue.choose_scale(whole.largest * norm, threadIdx.x == 0, row, 0);

@@ -181,10 +181,15 @@ KY_DEVICE Value row_sum(Value value) {
   static_assert(kThreads == kRun || kChunks == 2 || kChunks == 4);
   static_assert(kWaveSize % kTeam == 0);
   if (kThreads > kRun && kChunks == 2) value = value + shuffle_xor(value, kRun);
+  if constexpr (kShufflesWait) {
 #pragma unroll
-  for (int lanes = 1; lanes < kRun; lanes *= 4) {  // Two levels of the tree for each wait.
-    value = (value + shuffle_xor(value, lanes)) +
-            (shuffle_xor(value, 2 * lanes) + shuffle_xor(value, 3 * lanes));
+    for (int lanes = 1; lanes < kRun; lanes *= 4) {  // Two levels of the tree for each wait.
+      value = (value + shuffle_xor(value, lanes)) +
+              (shuffle_xor(value, 2 * lanes) + shuffle_xor(value, 3 * lanes));
+    }
+  } else {
+#pragma unroll
+    for (int lanes = 1; lanes < kRun; lanes *= 2) value = value + shuffle_xor(value, lanes);
   }
   if (kThreads > kRun && kChunks == 4) value = value + shuffle_xor(value, kRun);
 
