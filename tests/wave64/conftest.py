@@ -2,15 +2,16 @@ import pytest
 import torch
 
 from kernelyard.builder.extension import CSRC_DIR
-from tests.wave64.library import ARCHS, build
+from tests.wave64.library import build
+from tests.wave64.targets import TARGETS
 
 
 @pytest.fixture(scope="session")
 def gpus(tmp_path_factory):
-    return build(CSRC_DIR, ARCHS, tmp_path_factory.mktemp("wave64"))
+    return build(CSRC_DIR, tuple(TARGETS), tmp_path_factory.mktemp("wave64"))
 
 
-@pytest.fixture(params=ARCHS)
+@pytest.fixture(params=TARGETS)
 def gpu(request, gpus):
     return gpus[request.param]
 

@@ -5,7 +5,14 @@ import torch
 from tests.wave64 import dispatch
 from tests.wave64.memory import Memory
 
-DEPTHS = {"gfx942": (8, 8, 16), "gfx950": (16, 16, 64)}  # In the order of KernelyardDtype.
+# In the order of KernelyardDtype.
+DEPTHS = {
+    "gfx90a": (8, 8, 0),
+    "gfx942": (8, 8, 16),
+    "gfx950": (16, 16, 64),
+    "gfx1100": (16, 16, 0),
+    "gfx1201": (16, 16, 16),
+}
 
 
 def check_every_launch_shape(gpu):

@@ -8,6 +8,7 @@ import torch
 from kernelyard.ops import reference
 from kernelyard.ops.fp8 import to_fp8
 from tests.wave64 import dispatch
+from tests.wave64.library import ARCHS
 from tests.wave64.memory import Memory
 
 DTYPES = (torch.bfloat16, torch.float16)  # In the order of KernelyardDtype.
@@ -120,7 +121,10 @@ def check_every_launch_shape(gpu):
         [launch] = launches(gpu, first_row + 2, hidden, dtype, input=2 * offset)
         # One row more than a block holds, so that the last block has idle threads.
         case = (launch.block[1] + 1, hidden, dtype), {"first_row": first_row, "offset": offset}
-        shortest.setdefault((launch.kernel.name, launch.block), case)
+        # The two-pass kernels have 32 sizes of block, and are slow. On most targets the dtypes take turns.
+        has_turn = dtype == DTYPES[launch.block[0] // 32 % 2]
+        if has_turn or gpu.arch in ARCHS or "two_pass" not in launch.kernel.name:
+            shortest.setdefault((launch.kernel.name, launch.block), case)
         longest[launch.kernel.name] = case
 
     ran = set()

@@ -87,7 +87,8 @@ def test_scale_on_the_host(gpu, is_moe):
 
 @aligned_or_not
 def test_with_and_without_firmware_that_preloads_arguments(gpu, offset):
-    assert all(kernel.descriptor["user_sgpr_kernarg_preload_length"] for kernel in gpu.kernels.values())
+    preloads = {bool(each.descriptor["user_sgpr_kernarg_preload_length"]) for each in gpu.kernels.values()}
+    assert preloads == {gpu.arch.startswith("gfx9")}
     for preload in (True, False):
         check(gpu, *random_inputs(3, 4096), is_moe=True, offset=offset, preload=preload)
 
@@ -108,12 +109,12 @@ def test_ties_go_to_even(gpu):
 
 
 def test_large_results_saturate(gpu):
-    expected = {"gfx942": [240] * 5 + [-240] * 2, "gfx950": [256, 320, 448, 448, 448, -448, -448]}
-    assert convert(gpu, [272, 304, 448, 466, torch.inf, -1e30, -torch.inf]).tolist() == expected[gpu.arch]
+    expected = [240] * 5 + [-240] * 2 if gpu.arch == "gfx942" else [256, 320, 448, 448, 448, -448, -448]
+    assert convert(gpu, [272, 304, 448, 466, torch.inf, -1e30, -torch.inf]).tolist() == expected
 
 
 def test_a_tiny_negative_result_is_zero_and_not_nan(gpu):
-    zero = {"gfx942": 0x00, "gfx950": 0x80}[gpu.arch]
+    zero = 0x00 if gpu.arch == "gfx942" else 0x80
     assert codes(convert(gpu, [-1e-4, -1e-30, -0.0])).tolist() == [zero] * 3
 
 
