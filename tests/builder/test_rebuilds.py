@@ -141,6 +141,12 @@ def test_a_wheel_that_the_source_carries_is_installed_again_when_it_changes(job,
         assert ("installed helper" in capfd.readouterr().err) == installs
 
 
+def test_a_file_that_the_assembler_embeds(job):
+    for text in ("first data", "other data"):
+        _, tree = job({"a.c": r'asm(".incbin \"data\"");', "data": text}, build="cc -c a.c")
+        assert text.encode() in (tree / "a.o").read_bytes()
+
+
 def test_a_new_header_that_hides_another(make):
     assert make()[0] == 1
     assert make(PROGRAM | {"first/value.h": "#define VALUE 5"})[0] == 5
@@ -221,3 +227,11 @@ def test_nvcc_gets_its_variables_the_jobs_gpu_for_native_and_a_toolkit_around_it
         monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DFLAG={flag}")
         built = (job(GPU_PROGRAM, "one", build=command)[1] / "a.o").read_bytes()
         assert flag.encode() in built and b"sm_90a" in built
+
+
+@pytest.mark.nvcc
+def test_nvcc_is_cached_when_it_is_called_through_cuda_home(job, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(find_toolkit("cuda").compiler.resolve().parents[1]))
+    command = '"$CUDA_HOME/bin/nvcc" -I"$CUDA_HOME/include" -c a.cu'
+    builds = [job(GPU_PROGRAM, build=command)[0] for _ in range(2)]
+    assert [(each.compiled, each.reused) for each in builds] == [(1, 0), (0, 1)]

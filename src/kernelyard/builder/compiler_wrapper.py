@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+JOURNAL = "KERNELYARD_BUILD_JOURNAL"
 REAL_SUFFIX = ".real"
 """A link beside each stand-in, to the compiler that it stands in for."""
 COMPILER_VARIABLES = re.compile(
@@ -36,7 +37,6 @@ _SHORT_FORMS = {
     "--dependency-output": "-MF",
     "--compile": "-c",
 }
-_JOURNAL = "KERNELYARD_BUILD_JOURNAL"
 _SCRIPT_BYTES = 1 << 16
 
 
@@ -51,8 +51,8 @@ def main(command: list[str]) -> int:
     if _CMAKE_PROBE.search(str(Path.cwd())) or {"-E", "-M", "-MM"} & set(command):
         return subprocess.call(command)
     ccache = _find_ccache() if len(sources) == 1 and {"-c", "-dc"} & set(command) else None
-    if not (ccache or (sources and _JOURNAL in os.environ)):
-        _record(_named_paths(command))
+    if not (ccache or (sources and JOURNAL in os.environ)):
+        record(_named_paths(command))
         return subprocess.call(command)
     with _turn(), tempfile.TemporaryDirectory() as scratch:
         read = _files_read(command, Path(scratch))
@@ -60,7 +60,7 @@ def main(command: list[str]) -> int:
             status, reused = _compile_cached(ccache, command, read, Path(scratch))
         else:
             status, reused = subprocess.call(command), False
-    _record([*read, *_named_paths(command)], **{"reused" if reused else "compiled": len(sources)})
+    record([*read, *_named_paths(command)], **{"reused" if reused else "compiled": len(sources)})
     return status
 
 
@@ -151,7 +151,11 @@ def _compile_cached(ccache: str, command: list[str], read: list[str], scratch: P
     variables = sorted(item for item in os.environ.items() if COMPILER_VARIABLES.fullmatch(item[0]))
     key = hashlib.sha256(json.dumps([variables, *map(identity, _compilers(command))]).encode())
     for file in read:
-        key.update(hashlib.sha256(Path(file).read_bytes()).digest())
+        if b".incbin" in (
+            content := Path(file).read_bytes()
+        ):  # The assembler reads a file that is in no list.
+            return subprocess.call(command), False
+        key.update(hashlib.sha256(content).digest())
     (statistics := scratch / "statistics").touch()
     env = os.environ | {
         "CCACHE_DIR": str(Path(os.environ["KERNELYARD_CACHE_DIR"], "ccache")),
@@ -186,8 +190,9 @@ def _named_paths(command: list[str]) -> list[str]:
     return [path for path in paths if os.access(path, os.F_OK) and not Path(path).is_char_device()]
 
 
-def _record(paths: list[str], **counts: int) -> None:
-    if journal := os.environ.get(_JOURNAL):
+def record(paths: list[str], **counts: int) -> None:
+    """Notes what was used, and how many files were `compiled` or `reused`, if a build is keeping track."""
+    if journal := os.environ.get(JOURNAL):
         cwd = Path.cwd()
         entry = json.dumps({"paths": [str(cwd / path) for path in paths], **counts})
         with Path(journal).open("ab", buffering=0) as file:

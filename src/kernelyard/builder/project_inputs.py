@@ -5,6 +5,7 @@ import json
 import os
 import struct
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelyard.builder.cache import cache_key, content_digest
-from kernelyard.builder.compiler_wrapper import SEARCH_VARIABLES, listed_dependencies
+from kernelyard.builder.compiler_wrapper import JOURNAL, SEARCH_VARIABLES, listed_dependencies
 
 _SELDOM_BUILT = (".py", ".md", ".rst", ".json", ".jsonl", ".csv", ".yaml", ".yml")
 _MAX_WATCHES = 4000  # Each may queue two events, and Linux's default queue has room for 16,384.
@@ -86,7 +87,7 @@ class Journal:
     def variables(self) -> dict[str, str]:
         # gcc and clang obey the last three, so even one that is called by its full path leaves a note.
         variables = {
-            "KERNELYARD_BUILD_JOURNAL": str(self.folder / "commands"),
+            JOURNAL: str(self.folder / "commands"),
             "CC_PRINT_HEADERS": "1",
             "CC_PRINT_HEADERS_FILE": str(self.folder / "clang"),
         }
@@ -115,6 +116,18 @@ class Journal:
         with suppress(FileNotFoundError):
             return os.fsdecode((self.folder / name).read_bytes())
         return ""
+
+
+@contextmanager
+def counting() -> Iterator[Journal]:
+    """Counts what this process and its children compile. It leaves the compilers' own variables alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        journal = Journal(Path(folder))
+        os.environ[JOURNAL] = journal.variables()[JOURNAL]
+        try:
+            yield journal
+        finally:
+            os.environ.pop(JOURNAL, None)
 
 
 def stamps(paths: Iterable[str], before_ns: float = float("inf")) -> dict[str, str]:

@@ -59,6 +59,11 @@ def wrap_build(base: Path, cwd: Path) -> dict[str, str]:
             path.insert(place, str(_mirror_toolkit(tools / name, Path(real))))
         else:
             _write_stand_in(tools / "bin" / name, real)
+    # Many a Makefile calls $(CUDA_HOME)/bin/nvcc, and so does PyTorch when it is told not to use Ninja.
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        nvcc = Path(os.environ.get(variable, ""), "bin/nvcc")
+        if nvcc.is_absolute() and nvcc.is_file() and not nvcc.is_symlink():
+            variables[variable] = str(_mirror_toolkit(tools / variable.lower(), nvcc).parent)
     for variable in ("CC", "CXX"):
         chosen = _first_word(value := os.environ.get(variable, ""))
         if (name := _stand_in_name(variable, chosen)) in found:
