@@ -23,6 +23,16 @@ for question in (lambda: cuda.get_device_properties(0).multi_processor_count, cu
     except Exception as error:
         print("Refused:", error)
 """
+LOADING = """
+from torch.utils import cpp_extension
+from kernelyard import Suite
+
+cpp_extension.load("counted", ["a.cpp"], is_python_module=False)
+suite = Suite("counted", params={"n": [1]})
+suite.inputs(lambda: ())
+suite.reference(lambda: 1)
+suite.impl("one")(lambda: 1)
+"""
 WGMMA = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }'
 FIND = """
 from kernelyard.builder import Target, find_extension
@@ -57,6 +67,16 @@ def test_a_build_that_asks_torch_is_told_of_the_jobs_gpu_or_which_setting_to_use
 def test_a_build_that_asks_the_driver_is_told_which_setting_to_use(node):
     source = {"files": {"a": ""}, "build": "PATH= nvidia-smi --query-gpu=compute_cap"}
     assert "--env" in job(node, source, command=["true"])[0].error.message
+
+
+def test_a_job_counts_the_files_that_its_suite_compiles(node):
+    def counts(comment):
+        files = {"suite.py": LOADING + comment, "a.cpp": "int a;"}
+        facts = run(node, "test", device="cuda", source={"files": files})[0].environment["source"]
+        assert facts["build_s"] > 0
+        return facts["compiled"], facts["reused"]
+
+    assert [counts(""), counts("# edited")] == [(1, 0), (0, 1)]
 
 
 @pytest.mark.nvcc

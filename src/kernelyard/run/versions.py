@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Builder:
     held: ExitStack
     """Lasts as long as the job."""
     emit: Emit
+    _facts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def build(self, name: str, source: Source | None) -> CodeVersion:
         tree, cache_dir = self.launcher.job_dir / name, self.settings.cache_dir
@@ -42,16 +43,15 @@ class Builder:
             fetched = fetch(source, tree, uploads=self.uploads, settings=settings, log=log, checkpoint=check)
         except OSError as error:
             raise blame(error, ErrorKind.SOURCE) from error
-        facts: dict[str, Any] = {"digest": fetched.digest, "commit": fetched.commit}
-        facts |= {"changes": "uncommitted"} if fetched.modified else {}
-        self.emit(Learned({name: facts}))
+        changes = {"changes": "uncommitted"} if fetched.modified else {}
+        self._learn(name, digest=fetched.digest, commit=fetched.commit, **changes)
         env |= {"KERNELYARD_MEMORY_LIMIT_MIB": str(settings.memory_limit_mib)} | source.env
         version = replace(version, env=env | {"KERNELYARD_SOURCE_DIR": str(tree)}, fresh=bool(source.env))
         # The digest leaves out .git, whose settings can make git run any program.
         origin = [fetched.digest, source.upload, source.files] if self._isolates else fetched.digest
         has_project = any((tree / file).exists() for file in ("setup.py", "pyproject.toml"))
         if has_project or source.build or source.requirements:
-            version = self._build_project(version, source, origin, facts)
+            version = self._build_project(version, source, origin)
         return self._with_cache(version, origin, _settings_of(source))
 
     def running(self, version: CodeVersion, code: object) -> CodeVersion:
@@ -62,6 +62,17 @@ class Builder:
         if not (self._isolates and version.cache):
             return version
         return self._with_cache(version, version.cache.name.partition("-")[0], code)
+
+    def add_cost(self, name: str, seconds: float, counts: dict[str, int]) -> None:
+        """Of one step of a version's build: its project, or what its suite loads."""
+        files = "; files compiled: {compiled}, reused: {reused}".format_map(counts) if counts else ""
+        self.emit(Noted(f"built the {name} in {seconds:.1f} s{files}"))
+        so_far, step = self._facts[name], {"build_s": seconds, **counts}
+        self._learn(name, **{key: round(so_far.get(key, 0) + value, 1) for key, value in step.items()})
+
+    def _learn(self, name: str, **facts: object) -> None:
+        self._facts[name] = self._facts.get(name, {}) | facts
+        self.emit(Learned({name: self._facts[name]}))
 
     @property
     def _isolates(self) -> bool:
@@ -82,9 +93,7 @@ class Builder:
             return version
         return replace(version, env=version.env | shared_cache_variables(folder / ".all"), writable=(folder,))
 
-    def _build_project(
-        self, version: CodeVersion, source: Source, origin: object, facts: dict[str, Any]
-    ) -> CodeVersion:
+    def _build_project(self, version: CodeVersion, source: Source, origin: object) -> CodeVersion:
         self.emit(Noted(f"building the {version.name}"))
         start = time.monotonic()
         # Sources that differ only in their Python files take turns in one folder, unless they are kept apart.
@@ -97,14 +106,9 @@ class Builder:
             project = worker.ask("build_project", source=settings_only, digest=folder.name)
         if not project:
             return version
-        seconds, compiled, reused = round(time.monotonic() - start, 1), project["compiled"], project["reused"]
-        counts = {"build_s": seconds, "compiled": compiled, "reused": reused}
-        self.emit(
-            Learned({version.name: facts | {"build": "cached" if project["cached"] else "fresh"} | counts})
-        )
-        self.emit(
-            Noted(f"built the {version.name} in {seconds} s; files compiled: {compiled}, reused: {reused}")
-        )
+        self._learn(version.name, build="cached" if project["cached"] else "fresh")
+        counts = {outcome: project[outcome] for outcome in ("compiled", "reused")}
+        self.add_cost(version.name, time.monotonic() - start, counts)
         env = version.env | project["env"]
         return replace(version, env=env, python=project["python"], fresh=True, readable=(folder,))
 

@@ -9,6 +9,7 @@ from typing import Any
 from kernelyard import builder
 from kernelyard.builder.operator_use import may_call_operators
 from kernelyard.builder.project_errors import cause
+from kernelyard.builder.project_inputs import counting
 from kernelyard.builder.stand_ins import wrap_extension_loads
 from kernelyard.errors import BuildError, JobStopped, Refused, blame
 from kernelyard.schema import ErrorKind
@@ -42,6 +43,15 @@ def load(name: str) -> Suite:
 
 
 def build_for_gpu(suite: str, impls: list[str] | None) -> dict[str, Any]:
+    """Gives the job's facts, and how many of the suite's files were compiled and reused."""
+    with counting() as journal:
+        facts = _build(suite, impls)
+        counts = {outcome: journal.count(outcome) for outcome in ("compiled", "reused")}
+    # With none at all, the suite may have a compiler that keeps no journal, such as Triton.
+    return {"facts": facts, "counts": counts if any(counts.values()) else {}}
+
+
+def _build(suite: str, impls: list[str] | None) -> dict[str, Any]:
     """Compiles whatever importing the suite compiles, and our extension if it may be used."""
     # A job of peers alone, such as `--impl triton`, must run where there is no compiler.
     optional = suite in BUILT_IN and impls is not None and "kernelyard" not in impls

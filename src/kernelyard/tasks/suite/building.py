@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import time
 
 from kernelyard.builder import default_target, find_extension
 from kernelyard.builder.cache import content_digest
@@ -25,8 +26,12 @@ def build_version(builder: Builder, name: str, source: Source | None, request: R
     if not source and (toolkit := toolkit_at_hand(builder)):
         facts = {"toolkit": toolkit}
     else:
+        start = time.monotonic()
         with builder.launcher.start(version) as worker:
-            facts = worker.ask("build", suite=request.suite, impls=request.impls)
+            built = worker.ask("build", suite=request.suite, impls=request.impls)
+        facts = built["facts"]
+        if source:
+            builder.add_cost(name, time.monotonic() - start, built["counts"])
     if name == "source":
         builder.emit(Learned(facts))
     return version
