@@ -2,6 +2,15 @@
 // Its functions are templates, so that they give way to any that a later HIP, or the source itself, defines.
 #pragma once
 
+// nvcc gives every file these, so files use them unasked.
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
 #include <hip/hip_runtime.h>
 
 #include "kernelyard_warp.h"

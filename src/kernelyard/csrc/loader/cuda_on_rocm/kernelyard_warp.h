@@ -120,12 +120,14 @@ __device__ inline kernelyard_warp::Mask kernelyard_match_all_sync(M mask, T valu
   return *all ? voters : 0;
 }
 
-#define KY_UNMASKED(name)                                           \
-  template <typename... Arguments>                                  \
-  __device__ inline auto kernelyard_##name(Arguments... arguments) { \
-    return kernelyard_##name##_sync(~0ull, arguments...);           \
+// Not `auto`, with which clang's notes on a refused call stop short of the user's line.
+#define KY_UNMASKED(Result, name)                                      \
+  template <typename... Arguments>                                     \
+  __device__ inline Result kernelyard_##name(Arguments... arguments) { \
+    return kernelyard_##name##_sync(~0ull, arguments...);              \
   }
-KY_UNMASKED(ballot) KY_UNMASKED(any) KY_UNMASKED(all) KY_UNMASKED(match_any) KY_UNMASKED(match_all)
+KY_UNMASKED(int, any) KY_UNMASKED(int, all) KY_UNMASKED(kernelyard_warp::Mask, ballot)
+KY_UNMASKED(kernelyard_warp::Mask, match_any) KY_UNMASKED(kernelyard_warp::Mask, match_all)
 #undef KY_UNMASKED
 
 #define KY_REDUCE(name, combined)                                                      \
