@@ -28,7 +28,9 @@ HIP_FLAGS = ("-x", "hip", "-mllvm", "-amdgpu-kernarg-preload-count=16")
 def compile_command(toolkit: Toolkit, target: Target, source: Path) -> list[str]:
     """All but the stage and the output. A .cpp file is host code."""
     command = [str(toolkit.compiler), *FLAGS[target.backend]]
-    if source.suffix != ".cpp":
+    if source.suffix == ".cpp":
+        command += ["-x", "c++"]  # Else hipcc takes it for HIP, and compiles it for a GPU of its own choice.
+    else:
         command += _cuda_flags(target, source) if target.backend == "cuda" else _hip_flags(toolkit, target)
     return [*command, str(source)]
 
