@@ -71,7 +71,8 @@ def prune_cache(settings: ServiceSettings, busy_s: float) -> None:
     """`busy_s` is the age of the oldest job that is under way here, whose builds must stay."""
     entries = [entry for name in CACHES for entry in settings.cache_dir.glob(f"{name}/*") if entry.is_dir()]
     # Its folders are always in use, but it touches an object at each hit, and can lose any at any time.
-    entries += [file for file in settings.cache_dir.glob("ccache/?/**/*[MR]") if file.is_file()]
+    objects = (path for path in settings.cache_dir.glob("ccache/?/**/*") if path.name.isalnum())
+    entries += [path for path in objects if path.name != "stats" and path.is_file()]
     _prune(entries, settings.cache_budget_mib, time.time() - busy_s - RECENT_S, (), _remove_build)
 
 
