@@ -25,7 +25,8 @@ __constant__ float bias;
 __global__ void sums(const float* x, float* y) {
   __shared__ cub::BlockReduce<float, 128>::TempStorage storage;
   const auto warp = cg::tiled_partition<32>(cg::this_thread_block());
-  const float largest = cg::reduce(warp, fmaxf(__ldcs(x + threadIdx.x), -CUDART_INF_F), cg::greater<float>());
+  const float own = __ldcs(x + min(99, threadIdx.x));
+  const float largest = cg::reduce(warp, fmaxf(own, -CUDART_INF_F), cg::greater<float>());
   __stcs(y, cub::BlockReduce<float, 128>(storage).Sum(largest) + bias + __ldcg(y + 1));
 }
 
@@ -42,6 +43,7 @@ int main() {
   int blocks, threads;
   memset(&value, 0, sizeof(value));
   cudaMemcpyToSymbol(bias, &value, sizeof(value));
+  cudaFuncSetAttribute(sums, cudaFuncAttributeMaxDynamicSharedMemorySize, 1024);
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, sums, 128, 0);
   return cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, sums) != cudaSuccess;
 }

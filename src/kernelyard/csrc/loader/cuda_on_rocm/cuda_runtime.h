@@ -24,6 +24,25 @@ template <int = 0>
   __builtin_trap();
 }
 
+// HIP takes only a void pointer for the kernel.
+template <typename... Parameters>
+inline hipError_t hipFuncSetAttribute(void (*kernel)(Parameters...), hipFuncAttribute attribute, int value) {
+  return hipFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
+}
+template <typename... Parameters>
+inline hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, void (*kernel)(Parameters...)) {
+  return hipFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
+}
+
+// Of a signed and an unsigned integer, CUDA compares both as unsigned, where HIP would return a double.
+#define KY_MIXED(Result, A, B)                                                            \
+  template <int = 0> __device__ inline Result min(A a, B b) { return a < b ? a : b; } \
+  template <int = 0> __device__ inline Result max(A a, B b) { return a < b ? b : a; }
+#define KY_EITHER_ORDER(T) KY_MIXED(unsigned T, T, unsigned T) KY_MIXED(unsigned T, unsigned T, T)
+KY_EITHER_ORDER(int) KY_EITHER_ORDER(long) KY_EITHER_ORDER(long long)
+#undef KY_EITHER_ORDER
+#undef KY_MIXED
+
 // Hints about NVIDIA's caches, which change no result.
 #define KY_LOAD(name)                          \
   template <typename T>                        \
