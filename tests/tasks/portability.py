@@ -113,6 +113,9 @@ def copy_operator(x: torch.Tensor) -> torch.Tensor:
 copy_operator.register_fake(torch.empty_like)
 suite.impl("backward")(lambda x: Twice.apply(x.requires_grad_()).sum().backward())
 suite.impl("operator")(lambda x: copy_operator(x))
+library = torch.library.Library("portability", "FRAGMENT")
+library.define("native(Tensor x) -> Tensor")
+suite.impl("native")(lambda x: torch.ops.portability.native(x))
 suite.impl("compiled")(torch.compile(lambda x: launch_copy(x + 1)))
 
 

@@ -121,6 +121,7 @@ def test_a_row_fails_only_on_the_targets_where_it_would(rows, impl, failing, wor
     [
         ("torch", "no Triton kernel"),
         ("extension", "C++ extension unbuilt"),
+        ("native", "native operator portability::native"),
         ("reads_a_result", "reads values"),
         ("autocast", "autocast"),
         ("unknown_property", "pci_bus_id"),
@@ -274,7 +275,7 @@ def test_a_baseline_shows_new_spills_and_what_no_longer_compiles(node):
     [now], [before] = row.kernels, row.baseline_kernels
     assert (row.status, before.local_bytes, now.registers, now.occupancy) == ("ok", 0, 40, 0.75)
     assert row.kernel_changes[0] == (
-        f"spills {now.local_bytes} bytes a thread, from none (registers {before.registers} → 40)"
+        f"spills {now.local_bytes:,} bytes a thread, from none (registers {before.registers} → 40)"
     )
     assert (rows["added", "sm_90"].versus, rows["removed", "sm_90"].versus) == ("new", "lost")
 

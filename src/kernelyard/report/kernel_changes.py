@@ -47,9 +47,10 @@ def _resource_changes(old: KernelFacts, new: KernelFacts) -> Iterator[str]:
         moved = old.registers and new.registers and old.registers != new.registers
         registers = f" (registers {old.registers} → {new.registers})" if moved else ""
         if new.local_bytes:
-            yield f"spills {new.local_bytes} bytes a thread, from {old.local_bytes or 'none'}{registers}"
+            before = f"{old.local_bytes:,}" if old.local_bytes else "none"
+            yield f"spills {new.local_bytes:,} bytes a thread, from {before}{registers}"
         else:
-            yield f"spills nothing, from {old.local_bytes} bytes a thread{registers}"
+            yield f"spills nothing, from {old.local_bytes:,} bytes a thread{registers}"
     if old.occupancy is not None and new.occupancy is not None and old.occupancy != new.occupancy:
         limit = f", limited by {new.occupancy_limit}" if new.occupancy_limit else ""
         yield f"occupancy {percent(old.occupancy)} → {percent(new.occupancy)}{limit}"

@@ -66,7 +66,7 @@ class CompileSuite(CheckSuite):
             return Error(kind=ErrorKind.CHECK, message=message)
         for arch in self._archs:
             if not any(row.status == "ok" and row.params[TARGET] == arch for row in rows):
-                return Error(kind=ErrorKind.EMPTY, message=f"no row was compiled for {arch}")
+                return Error(kind=ErrorKind.EMPTY, message=f"no kernel was found to compile for {arch}")
         if error := judge(rows, self.request):
             return error
         if self._baseline_fault and not self.request.allow_broken_baseline:

@@ -159,9 +159,13 @@ class _Operators(TorchDispatchMode):
         if body := self.bodies.get(func.name()):
             with self._disguise, self:
                 return body(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except NotImplementedError:
+            raise NeedsGpu(f"it calls the native operator {func.name()}") from None
         self._warn(f"the kernels of the operator {func.name()} are not compiled or listed")
         forget_values((args, kwargs))
-        return func(*args, **kwargs)
+        return result
 
 
 def _as_meta(device: Any) -> Any:
