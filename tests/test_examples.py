@@ -59,6 +59,11 @@ def test_fp8_product(device, tmp_path):
 
 
 @pytest.mark.gpu
+def test_matmul():
+    assert_timed(kernelyard("matmul", "bench", "suite.py", "-p", "stages=2"), "triton")
+
+
+@pytest.mark.gpu
 def test_cuda():
     assert_timed(kernelyard("cuda", "bench", "suite.py"), "saxpy.cu", "torch")
 
