@@ -2,7 +2,6 @@
 
 import resource
 import threading
-from contextlib import closing
 
 import psutil
 import pytest
@@ -10,11 +9,8 @@ import pytest
 from kernelyard.builder.installed_torch import torch_build
 from kernelyard.errors import Refused
 from kernelyard.node import Node
-from kernelyard.run.runners.base import Launch
-from kernelyard.run.runners.process import ProcessRunner
 from kernelyard.settings import Settings
 from tests.jobs import DEVICES, run, source
-from tests.serving import until
 
 TWO_CASES = {"n": [8, 16]}
 # ROCm's libraries unpack their kernels into host memory.
@@ -150,20 +146,18 @@ def test_workers_get_no_secrets_and_see_only_their_device(monkeypatch):
     assert "inherited" not in log
 
 
-def test_a_worker_and_its_children_write_no_core_file(tmp_path):
+@pytest.mark.slow
+def test_a_worker_and_its_children_write_no_core_file():
     """AMD's runtime goes by the same limit as the kernel (amd_core_dump.cpp in ROCm/rocm-systems)."""
     usual = resource.getrlimit(resource.RLIMIT_CORE)
     resource.setrlimit(resource.RLIMIT_CORE, (usual[1], usual[1]))
     try:
-        runner = ProcessRunner(Settings(), preload=False, cpu_only=True)
+        with Node(Settings()) as node:
+            command = ["sh", "-c", 'echo "core limit $(ulimit -c)."']
+            _, log = run(node, "test", source={"files": {"a": ""}}, command=command)
     finally:
         resource.setrlimit(resource.RLIMIT_CORE, usual)
-    (python := tmp_path / "python").write_text("#!/bin/sh\nulimit -c\n")
-    python.chmod(0o755)
-    with closing(runner):
-        worker = runner.start(Launch("unused", tmp_path, tmp_path, tmp_path / "log", python=str(python)))
-        until(lambda: worker.poll() == 0)
-    assert (tmp_path / "log").read_text() == "0\n"
+    assert "core limit 0." in log
 
 
 def test_an_unwritable_cache_is_named_at_start_up(tmp_path):

@@ -4,6 +4,7 @@ import faulthandler
 import os
 import pkgutil
 import queue
+import resource
 import sys
 import threading
 from collections.abc import Callable
@@ -22,6 +23,8 @@ from kernelyard.worker.session import Session
 
 def serve(address: str) -> NoReturn:
     faulthandler.enable()
+    # When a kernel faults, ROCm would write all the GPU's memory in use to a core file.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     sys.path.insert(0, str(Path.cwd()))
     with Listener(address) as listener:
         connection = listener.accept()

@@ -5,7 +5,6 @@ limit, or when the socket to the job closes. The kernel closes that however the 
 import ctypes
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -61,8 +60,6 @@ def _become_worker(order: dict[str, Any], log: int) -> NoReturn:
         _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         with suppress(OSError):  # If the host runs out of memory first, the worker goes, not the service.
             Path("/proc/self/oom_score_adj").write_text("1000")
-        # When a kernel faults, ROCm would write all the GPU's memory in use to a core file.
-        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.chdir(order["cwd"])
