@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 import torch
+import yaml
 
 from kernelyard.errors import DeviceError, Refused
 from kernelyard.gpus import Inventory, Leases, amd, kfd, match, pinning
@@ -15,6 +16,7 @@ from kernelyard.settings import Settings
 from tests.gpus import fake_nvml
 from tests.gpus.fake_amdsmi import FakeAmdSmi, install
 from tests.gpus.fake_kfd import RELEASES, Card, integrated, radeon
+from tests.packaging.commands import ROOT
 
 A, B, C = "GPU-aa00000000000001", "GPU-ab00000000000002", "GPU-cc00000000000003"
 
@@ -224,6 +226,12 @@ def test_a_desktop_uses_its_card_and_not_the_integrated_gpu(machine, settings, r
 def test_a_card_that_is_busy_with_graphics_names_the_setting(machine, settings, fields, setting):
     machine([radeon(**fields), integrated()])
     assert f"KERNELYARD_{setting}" in Leases(settings).statuses()[0].reason
+
+
+def test_compose_passes_on_the_settings_that_a_desktop_needs():
+    passed = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["rocm"]["environment"]
+    idleness = {"KERNELYARD_IDLE_MEMORY_MIB", "KERNELYARD_IDLE_UTILIZATION"}
+    assert {*idleness, "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"} <= set(passed)
 
 
 def test_an_integrated_gpu_is_used_when_it_is_the_only_one_in_sight(machine, monkeypatch):

@@ -153,8 +153,16 @@ def test_a_gpus_peaks_are_measured_once_and_rows_carry_their_share(node):
 
 
 @pytest.mark.gpu
-def test_cheats_that_need_a_graph_are_wrong(node):
-    causes = {"one_output_buffer": "same memory", "skips_some_calls": "seed", "faster_than_memory": "GB/s"}
+@pytest.mark.parametrize(
+    "causes",
+    [
+        {"one_output_buffer": "same memory", "skips_some_calls": "seed"},
+        # amdsmi gives no upper bound for the bandwidth.
+        pytest.param({"faster_than_memory": "GB/s"}, marks=pytest.mark.nvidia),
+    ],
+    ids=" ".join,
+)
+def test_cheats_that_need_a_graph_are_wrong(node, causes):
     job, _ = run(node, source=fixture_source("streams.py"), device="auto", impls=list(causes))
     for row in job.rows:
         assert (row.status, row.timings) == ("wrong", {}), row.impl
