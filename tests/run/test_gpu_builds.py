@@ -1,9 +1,11 @@
 """Builds for a GPU that the build cannot see. The card is fake, and the compilers are real."""
 
+import os
 from pathlib import Path
 
 import pytest
 
+from kernelyard.builder.toolkits import find_toolkit
 from kernelyard.node import Node
 from kernelyard.schema import Request
 from kernelyard.settings import Settings
@@ -25,8 +27,9 @@ for question in (lambda: cuda.get_device_properties(0).multi_processor_count, cu
 """
 LOADING = """
 from torch.utils import cpp_extension
-from kernelyard import Suite
+from kernelyard import Suite, load_kernels
 
+load_kernels("w.cu")
 cpp_extension.load("counted", ["a.cpp"], is_python_module=False)
 suite = Suite("counted", params={"n": [1]})
 suite.inputs(lambda: ())
@@ -69,20 +72,22 @@ def test_a_build_that_asks_the_driver_is_told_which_setting_to_use(node):
     assert "--env" in job(node, source, command=["true"])[0].error.message
 
 
+@pytest.mark.nvcc
 def test_a_job_counts_the_files_that_its_suite_compiles(node):
     def counts(comment):
-        files = {"suite.py": LOADING + comment, "a.cpp": "int a;"}
+        files = {"suite.py": LOADING + comment, "a.cpp": "int a;", "w.cu": WGMMA}
         facts = run(node, "test", device="cuda", source={"files": files})[0].environment["source"]
         assert facts["build_s"] > 0
         return facts["compiled"], facts["reused"]
 
-    assert [counts(""), counts("# edited")] == [(1, 0), (0, 1)]
+    assert [counts(""), counts("# edited")] == [(2, 0), (0, 2)]
 
 
 @pytest.mark.nvcc
 def test_a_job_builds_for_all_of_a_hopper_gpus_instructions(node):
-    files = {"w.cu": WGMMA, "load.py": "from kernelyard import load_kernels; load_kernels('w.cu')"}
-    source = {"files": files, "build": 'python load.py && echo "for $TORCH_CUDA_ARCH_LIST and $CUDAARCHS"'}
+    path = f"{find_toolkit('cuda').compiler.parent}:{os.environ['PATH']}"
+    command = 'nvcc -arch=native -c w.cu && echo "for $TORCH_CUDA_ARCH_LIST and $CUDAARCHS"'
+    source = {"files": {"w.cu": WGMMA}, "build": command, "env": {"PATH": path}}
     ended, log = job(node, source, command=["true"])
     assert ended.state == "passed"
     assert "\nfor 9.0a and 90a\n" in log

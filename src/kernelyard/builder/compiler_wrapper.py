@@ -104,6 +104,10 @@ def _adjusted(arguments: list[str]) -> Iterator[str]:
             value = _real(value)
         elif (option or previous) in ("-arch", "--gpu-architecture", "--offload-arch") and value == "native":
             value = arch or value  # With no GPU in sight, nvcc would take its oldest.
+            if value.startswith("sm_"):  # Alone, -arch=sm_90a also compiles for sm_90, which has no wgmma.
+                yield option + equals + value.replace("sm_", "compute_")
+                yield f"-code={value}"
+                continue
         word = option + equals + value
         if tree:
             word = re.sub(re.escape(str(tree)) + "(?=/|$)", lambda _: str(link), word)
