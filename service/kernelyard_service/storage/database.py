@@ -59,6 +59,21 @@ labels = sa.Table(
     sa.Column("seq", sa.Integer, primary_key=True),
     sqlite_with_rowid=False,
 )
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),  # SHA-256. The token itself is never kept.
+    sa.Column("created", sa.Integer, nullable=False),  # Unix time.
+)
+# Cookies that were signed out before they expired.
+ended_cookies = sa.Table(
+    "ended_cookies",
+    metadata,
+    sa.Column("signature", sa.Text, primary_key=True),
+    sa.Column("expiry", sa.Integer, nullable=False),
+)
 # Timings again, by case. Both tables can be made anew from the jobs' results.
 trends = sa.Table(
     "trends",

@@ -192,6 +192,8 @@ class Job(Model):
     state: Growing[State] = State.QUEUED
     request: Request
     """As it was accepted. Replies leave out inline files' text and a URL's credentials."""
+    sender: str | None = None
+    """The name of the token that submitted it to a service: `owner` for the service's own token."""
     waiting: str | None = None
     """Why a queued job has not started."""
     place: int | None = None
