@@ -109,6 +109,8 @@ class Change(Model):
     baseline_us: float
     regression: bool = False
     """Whether this fails the job: slower by more than `max_slowdown`, allowing for the number of rows."""
+    smallest_caught: float | None = None
+    """The least slowdown that would have failed this row, given its noise. Null if the mode cannot fail."""
 
 
 class Timing(Model):
@@ -140,10 +142,16 @@ class Row(Model):
     versus: Growing[Literal["new", "lost"]] | None = None
     """With a baseline: the row works only in the candidate, or only in the baseline."""
     kernels: list[KernelFacts] | None = None
-    """What one call launches. Only a job with `compile_for` finds out."""
+    """What one call launches on a GPU."""
+    peak_memory_bytes: int | None = None
+    """The most that one call holds in PyTorch's allocator, with its results."""
+    choice: str | None = None
+    """What tuning chose, such as "BLOCK=128, num_warps=8"."""
     baseline_kernels: list[KernelFacts] | None = None
+    baseline_peak_memory_bytes: int | None = None
+    baseline_choice: str | None = None
     kernel_changes: list[str] = []
-    """How the two lists differ, in words, such as "occupancy 75% → 25%, limited by shared memory"."""
+    """What changed, in a row that is slower, faster or only compiled: "occupancy 75% → 25%", for example."""
     profile: Profile | None = None
     findings: list[Finding] = []
     """What the sanitizer found, which makes the row `wrong`."""
