@@ -98,6 +98,8 @@ class DeviceStatus(Device):
     """Why it is, or is not, idle."""
     node: str | None = None
     """In a service's reply: the machine that has it."""
+    set_aside: str | None = None
+    """Why its node cannot run jobs, such as a full disk. The node gets none until that is over."""
 
 
 class Change(Model):
@@ -214,6 +216,8 @@ class Job(Model):
     warnings: list[str] = []
     """What a reader of the figures must know. Every report shows these."""
     device: Device | None = None
+    devices: list[Device] = []
+    """With `gpus` above 1: all of them, in the order in which the job saw them. The first is `device`."""
     environment: dict[str, Any] = {}
     """Driver, toolkit, torch, triton, image, clocks, source digest and seed."""
     rows: list[Row] = []

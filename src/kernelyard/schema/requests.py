@@ -126,6 +126,8 @@ class Request(Input):
     """The ways to time. A CPU has only `call`."""
     device: Name = "auto"
     """auto, cuda, rocm, cpu, an architecture such as sm_90 or gfx950, or a GPU's UUID."""
+    gpus: int = Field(default=1, ge=1, le=1024)
+    """For a `command` or `pytest`: how many GPUs it gets. They are of one node and one architecture."""
     source: Source | None = None
     """Your own code."""
     baseline: Source | None = None
