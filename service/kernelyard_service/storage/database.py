@@ -4,7 +4,7 @@ import posixpath
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,9 +15,11 @@ from alembic.util import CommandError
 from sqlalchemy.exc import DatabaseError
 
 from kernelyard.errors import Refused
+from kernelyard.sources.credentials import public_label
 from kernelyard_service.errors import Unable
 
 LOCK_WAIT_S = 2
+READER_WAIT_MS, ERASE_AGAIN_S = 50, 0.5
 
 Query = TypeVar("Query", bound="sa.Select[*tuple[Any, ...]]")
 
@@ -107,8 +109,8 @@ def labelled(
 ) -> tuple[Query, sa.ColumnElement[int]]:
     """Narrows a query to the jobs that have all these labels. Also gives the column to order it by."""
     order: sa.ColumnElement[int] = seq
-    for name, value in pairs:
-        label = labels.alias()
+    for pair in pairs:
+        label, (name, value) = labels.alias(), map(public_label, pair)
         query = query.join(label, label.c.seq == seq).where(label.c.name == name, label.c.value == value)
         order = label.c.seq  # Lets SQLite walk the last label's index and stop at the limit.
     return query, order
@@ -119,6 +121,8 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         path.touch(mode=0o600)
+        with suppress(PermissionError):  # It may be another user's, shared through a group.
+            path.chmod(0o600)  # A restored copy may be readable by all, and the WAL gets the same mode.
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)),
             connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None},
@@ -127,14 +131,19 @@ class Database:
         )
         sa.event.listen(self._engine, "connect", _configure)
         self._writer = threading.Lock()  # SQLite's own waiting sleeps and polls.
+        self._eraser: threading.Timer | None = None
+        self._closed = False
         try:
             self._upgrade()
         except CommandError as error:
             raise Refused(f"{path} was written by a newer Kernelyard: {error}") from None
         except Unable as error:
             raise Refused(f"cannot open {path}: {error}") from None
+        self.erase_wal()  # The last service may have been killed before it could.
 
     def close(self) -> None:
+        with self._writer:
+            self._closed = True
         self._engine.dispose()
 
     @contextmanager
@@ -157,6 +166,29 @@ class Database:
                 connection.commit()
         finally:
             self._writer.release()
+
+    def erase_wal(self) -> None:
+        """Empties the write-ahead log, which keeps old copies of what has been deleted.
+
+        A long read, such as a backup, prevents that. It is then tried again until it works.
+        """
+        with self._writer:
+            if self._closed or self._eraser not in (None, threading.current_thread()):
+                return
+            self._eraser = None
+            if not self._truncate_wal():
+                self._eraser = threading.Timer(ERASE_AGAIN_S, self.erase_wal)
+                self._eraser.daemon = True
+                self._eraser.start()
+
+    def _truncate_wal(self) -> bool:
+        with suppress(Unable), self.read() as connection:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {READER_WAIT_MS}")  # Writers wait meanwhile.
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {LOCK_WAIT_S * 1000}")
+        return False
 
     def probe(self) -> None:
         """Proves that a write works, by one that changes nothing."""

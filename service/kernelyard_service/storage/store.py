@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from kernelyard.report.wording import subject
 from kernelyard.schema import Job, Kind, Request, State
-from kernelyard.sources import redacted
-from kernelyard_service.errors import KeyReused, NoSuchJob
+from kernelyard.sources.credentials import redacted, with_public_labels
+from kernelyard_service.errors import KeyReused, NoSuchJob, QueueFull
 from kernelyard_service.pairs import stripped
 from kernelyard_service.scheduling.queue import Ticket
 from kernelyard_service.storage.database import Database, jobs, labelled, labels
@@ -35,10 +35,13 @@ class Store:
     """Only `claim` gives out a request with its files and credentials."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
 
-    def add(self, job: Job, key: str | None) -> tuple[Job, Ticket | None]:
-        """Returns the job as it is kept. There is no ticket if the key had made the job already."""
+    def add(self, job: Job, key: str | None, limit: int | None = None) -> tuple[Job, Ticket | None]:
+        """Returns the job as it is kept. There is no ticket if the key had made the job already.
+
+        `limit` is how many may be unfinished. They are counted in the transaction, so racers cannot pass it.
+        """
         shown = _shown(job)
         row = {
             "id": job.id,
@@ -50,19 +53,24 @@ class Store:
             "key": key,
             "fingerprint": key and _fingerprint(job),
             "summary": _summary(shown),
-            "request": job.request.model_dump_json(),
+            "request": with_public_labels(job.request).model_dump_json(),
         }
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             if key and (earlier := self.earlier(job, key)):
                 return earlier, None
+            if (
+                limit
+                and connection.execute(sa.select(sa.func.count()).where(_UNFINISHED)).scalar_one() >= limit
+            ):
+                raise QueueFull(f"the queue is at its limit of {limit} jobs")
             seq = connection.execute(jobs.insert(), row).lastrowid
-            if pairs := stripped(job.request.labels.items()):
+            if pairs := stripped(shown.request.labels.items()):
                 connection.execute(labels.insert(), [{"name": n, "value": v, "seq": seq} for n, v in pairs])
         return shown, Ticket.of(shown, seq, deaths=0)
 
     def earlier(self, job: Job, key: str) -> Job | None:
         """The job that this key made before, if any."""
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             row = connection.execute(sa.select(*jobs.c["id", "fingerprint"]).where(jobs.c.key == key)).first()
         if row and row.fingerprint != _fingerprint(job):
             raise KeyReused(f"this Idempotency-Key made job {row.id}, from a different request")
@@ -70,7 +78,7 @@ class Store:
 
     def get(self, job_id: str) -> Job:
         query = sa.select(sa.func.coalesce(jobs.c.result, jobs.c.summary), jobs.c.attempts)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             row = connection.execute(query.where(jobs.c.id == job_id)).first()
         if row is None:
             raise NoSuchJob(job_id)
@@ -87,7 +95,7 @@ class Store:
             query = query.where(jobs.c.id.in_(where.only))
         if where.without:
             query = query.where(jobs.c.id.not_in(where.without))
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             if where.before is not None:
                 seq = connection.scalar(sa.select(jobs.c.seq).where(jobs.c.id == where.before))
                 if seq is None:
@@ -100,7 +108,7 @@ class Store:
         """Starts the job's next attempt, unless it has ended or is claimed."""
         mine = jobs.c.id == job_id
         claim = jobs.update().where(mine, _UNFINISHED, jobs.c.node.is_(None))
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             if not connection.execute(claim.values(node=node, attempts=jobs.c.attempts + 1)).rowcount:
                 return None
             row = connection.execute(sa.select(*jobs.c["summary", "attempts", "request"]).where(mine)).one()
@@ -111,7 +119,7 @@ class Store:
     def release(self, job_id: str, attempt: int, deaths: int) -> bool:
         """Puts a claimed job back, unless it has ended."""
         release = jobs.update().where(jobs.c.id == job_id, _UNFINISHED, jobs.c.attempts == attempt)
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             return bool(connection.execute(release.values(node=None, deaths=deaths)).rowcount)
 
     def finish(self, job: Job, attempt: int | None) -> bool:
@@ -122,18 +130,22 @@ class Store:
             finish = finish.where(jobs.c.attempts == attempt, jobs.c.node.is_not(None))
         texts = {"summary": _summary(shown), "result": shown.model_dump_json()}
         finish = finish.values(state=job.state, node=None, request=None, **texts)
-        with self._database.write() as connection:
+        private = sa.select(jobs.c.request != shown.request.model_dump_json()).where(jobs.c.id == job.id)
+        with self.database.write() as connection:
+            had_private_text = connection.scalar(private)
             if not connection.execute(finish).rowcount:
                 return False
             record(connection, job)
+        if had_private_text:
+            self.database.erase_wal()
         return True
 
     def recover(self) -> Iterator[Ticket]:
         """At start-up: every unfinished job. The service died under those that are still claimed."""
         orphans = jobs.update().where(_UNFINISHED, jobs.c.node.is_not(None))
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             connection.execute(orphans.values(node=None, deaths=jobs.c.deaths + 1))
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             for row in connection.execute(sa.select(*jobs.c["summary", "seq", "deaths"]).where(_UNFINISHED)):
                 yield Ticket.of(Job.model_validate_json(row.summary), row.seq, row.deaths)
 

@@ -1,35 +1,95 @@
-"""Keeps the credentials in URLs out of replies and logs."""
+"""Tells secrets from ordinary text, and keeps them out of replies and logs."""
 
 import re
+from collections.abc import Iterator
+from urllib.parse import unquote
 
 from kernelyard.schema import Request, Source
 
-# The second form is a password with a slash that nobody encoded.
+HIDDEN = "***"
+
+# An @ in the query is no login. The second form of login has a password with a slash that nobody encoded.
 _URL = re.compile(
-    r"(?P<scheme>\w{1,16})://(?P<user>[^/\s]*@|[^/\s:\[]*:(?!\d+/)[^\s@]*@)?"
-    r"(?P<place>[^\s?#'\"]*)(?:\?[^\s#'\"]*)?"
+    r"(?P<scheme>\w{1,16})://"
+    r"(?P<user>(?![\w.-]+(?::\d+)?\?[\w.%-]+=)(?:[^/\s]*@|[^/\s:\[]*:(?!\d+/)[^\s@]*@))?"
+    r"(?P<place>[^\s?#'\"]*)(?:\?(?P<query>[^\s#'\"]*))?(?:#(?P<fragment>[^\s'\"]*))?"
 )
+# Long words count at the end of another, as in PGPASSWORD. Short ones must stand alone: PATH is no PAT.
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASS(WORDS?|WD|PHRASE|CODE)|CREDENTIALS?|WEBHOOK|AUTHORIZATION"
+    r"|(API|ACCESS|AUTH|APP|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)KEYS?|SSHPASS|DBPASS)\d*(_|$)"
+    r"|(^|_)(KEY|AUTH|CREDS|COOKIE|JWT|BEARER)\d*(_|$)|_(PAT|PWD|PW|PASS|DSN|API_KEYS)\d*$|^(PAT|PASS)$",
+    re.IGNORECASE,
+)
+_SIGNATURE = re.compile(r"(^|[_-])(sig|signature|pwd)$", re.IGNORECASE)
+_TOKEN = re.compile(
+    r"(?<![\w-])(?:"
+    r"(?:gh[opsur]_|github_pat_|gl[a-z]{2,4}-|hf_|npm_|pypi-|kyt_|nvapi-|xox[a-z]-|sk-|[rs]k_live_|AIza)"
+    r"(?=[\w-]{0,40}[A-Za-z0-9]{16})[\w-]{20,}"
+    r"|A[KS]IA[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"  # A JSON web token.
+    r"|hooks\.slack\.com/services/[\w/]+"
+    r")|-----BEGIN [A-Z ]*PRIVATE KEY[^\x00]*"
+)
+_HEADER = re.compile(r"(?:\bbearer|authorization: *(?:basic|token)) +([\w.~+/=-]{8,})", re.IGNORECASE)
+# As in a connection string, a list of options or a JSON object.
+_SETTING = re.compile(
+    r"""(?:password|passwd|\bpwd|secret|(?:\b|auth_?|api_?|access_)token|(?:api|account|access)[_-]?key"""
+    r"""|"auth)(?:=|" *: *)["']?(?!\$)([^\s;&"',]{6,})""",
+    re.IGNORECASE,
+)
+_SWITCHES = {"", "0", "1", "true", "false", "on", "off", "yes", "no"}
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=(?:.*\d){2})(?=.*[A-Za-z0-9]{24})(?!/)[\w+/-]{32,256}={0,2}")
+
+
+def has_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name.replace("-", "_")))
+
+
+def secrets_of(name: str, value: str) -> set[str]:
+    """The secret parts of a variable, judged by its name and by its value."""
+    if value.strip().lower() in _SWITCHES:
+        return set()
+    whole = has_secret_name(name) or (len(value) <= 258 and _RANDOM.fullmatch(value))
+    return secrets_in(value) | ({value.strip()} if whole else set())
+
+
+def secrets_in(text: str) -> set[str]:
+    """URLs' credentials, tokens of well-known forms, and the likes of `password=...`."""
+    found = {secret for url in _URL.finditer(text) for secret in _credentials(url)}
+    return found.union(*(pattern.findall(text) for pattern in (_TOKEN, _HEADER, _SETTING))) - {""}
 
 
 def without_credentials(text: str) -> str:
     """The text with each URL's user, password and query removed. An ssh login name is no secret."""
+    return _URL.sub(lambda url: _rebuilt(url, query=""), text)
 
-    def clean(url: re.Match[str]) -> str:
-        user = url["user"] or ""
-        login = user if url["scheme"] == "ssh" and ":" not in user else ""
-        return f"{url['scheme']}://{login}{url['place']}"
 
-    return _URL.sub(clean, text)
+def public_label(text: str) -> str:
+    """A label's URL is a link for people, so its query stays, less the parameters that are credentials."""
+    return _URL.sub(lambda url: _rebuilt(url, _public_pairs(url["query"])), text)
+
+
+def with_public_labels(request: Request) -> Request:
+    labels = {public_label(name): public_label(text) for name, text in request.labels.items()}
+    return request.model_copy(update={"labels": labels})
 
 
 def redacted(request: Request) -> Request:
-    """The request as replies show it: no inline file's text, and no URL's credentials."""
+    """The request as replies show it: no inline file's text, no URL's credentials, no secret variable."""
     source, baseline = (each and _redacted(each) for each in (request.source, request.baseline))
-    labels = {name: without_credentials(text) for name, text in request.labels.items()}
-    command = request.command and [without_credentials(word) for word in request.command]
-    return request.model_copy(
-        update={"source": source, "baseline": baseline, "labels": labels, "command": command}
-    )
+    command, pytest = (words and list(map(_shown, words)) for words in (request.command, request.pytest))
+    shown = {"source": source, "baseline": baseline, "command": command, "pytest": pytest}
+    return with_public_labels(request).model_copy(update=shown)
+
+
+def secrets_sent(request: Request) -> set[str]:
+    """Those that `redacted` hides, which the job may print."""
+    texts, found = [*(request.command or ()), *(request.pytest or ())], set[str]()
+    for source in filter(None, (request.source, request.baseline)):
+        texts += [source.git or "", source.build or "", *source.requirements]
+        found = found.union(*(secrets_of(name, value) for name, value in source.env.items()))
+    return found.union(*map(secrets_in, texts))
 
 
 def _redacted(source: Source) -> Source:
@@ -37,8 +97,49 @@ def _redacted(source: Source) -> Source:
         update={
             "files": source.files and dict.fromkeys(source.files, ""),
             "git": source.git and without_credentials(source.git),
-            "build": source.build and without_credentials(source.build),
+            "build": source.build and _shown(source.build),
             "requirements": [without_credentials(line) for line in source.requirements],
-            "env": {name: without_credentials(value) for name, value in source.env.items()},
+            "env": {
+                name: HIDDEN if value.strip() in secrets_of(name, value) else _shown(value)
+                for name, value in source.env.items()
+            },
         }
     )
+
+
+def _shown(text: str) -> str:
+    text = _TOKEN.sub(HIDDEN, without_credentials(text))
+    for pattern in (_HEADER, _SETTING):
+        text = pattern.sub(lambda found: found[0].removesuffix(found[1]) + HIDDEN, text)
+    return text
+
+
+def _login_is_public(url: re.Match[str]) -> bool:
+    return not url["user"] or (url["scheme"] == "ssh" and ":" not in url["user"])
+
+
+def _rebuilt(url: re.Match[str], query: str) -> str:
+    login = url["user"] or "" if _login_is_public(url) else ""
+    fragment = _public_pairs(url["fragment"])
+    return f"{url['scheme']}://{login}{url['place']}{query and '?'}{query}{fragment and '#'}{fragment}"
+
+
+def _public_pairs(query: str | None) -> str:
+    return "&".join(pair for pair in (query or "").split("&") if not _is_credential(pair))
+
+
+def _is_credential(pair: str) -> bool:
+    """A bare `key` is more often a ticket's or a sort's than an API's, so its value decides."""
+    name, _, value = unquote(pair).partition("=")
+    named = name.lower() != "key" and (has_secret_name(name) or _SIGNATURE.search(name))
+    return bool(value and (named or _TOKEN.search(value) or re.search(r"://[^/\s]*:[^/\s]*@", value)))
+
+
+def _credentials(url: re.Match[str]) -> Iterator[str]:
+    if not _login_is_public(url):
+        user, _, password = url["user"].removesuffix("@").partition(":")
+        yield from (
+            user if password in ("", "x-oauth-basic") else password,
+            f"{user}:{password}" * bool(password),
+        )
+    yield from (pair.partition("=")[2] for pair in (url["query"] or "").split("&") if _is_credential(pair))
