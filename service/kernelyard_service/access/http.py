@@ -1,57 +1,67 @@
-"""What every route depends on: the token or a browser's cookie, and the service itself."""
+"""What every route depends on: a token or a browser's cookie, and the service itself."""
 
 import hmac
-import time
 from typing import Annotated, cast
 
 from fastapi import Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from kernelyard_service.access.cookies import COOKIE_S, Cookies
+from kernelyard_service.access.tokens import OWNER, Holder, Tokens
 from kernelyard_service.service import Service
 
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_bearer = HTTPBearer(auto_error=False)
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 
 NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
-COOKIE_S = 30 * 86_400
 HINT = "`kernelyard token` prints it on the service's machine"
 
 
-async def require_token(http: Request, bearer: Bearer) -> None:
-    """The cookie stands in for the token only to read, so no other site can make a browser run a job."""
-    if is_token(http, bearer.credentials) if bearer else http.method == "GET" and _has_cookie(http):
-        return
-    problem = "the token is wrong" if bearer else "send the header 'Authorization: Bearer TOKEN'"
-    raise HTTPException(401, f"{problem}; {HINT}", {"WWW-Authenticate": "Bearer"})
+async def require_token(http: Request, bearer: Bearer) -> Holder:
+    """The cookie stands in for a token only to read, so no other site can make a browser run a job."""
+    holder, reads = None, http.method == "GET"
+    if bearer:
+        holder = await holder_of(http, bearer.credentials)
+    elif reads and (cookie := http.cookies.get(_cookies(http).name)):
+        holder = await run_in_threadpool(_cookies(http).holder_of, cookie)
+    if not holder:
+        problem = (
+            "the token is wrong, or revoked" if bearer else "send the header 'Authorization: Bearer TOKEN'"
+        )
+        raise HTTPException(401, f"{problem}; {HINT}", {"WWW-Authenticate": "Bearer"})
+    if not reads and holder.role != "submit":
+        advice = "this takes one made with `kernelyard token create NAME --role submit`"
+        raise HTTPException(403, f"the token {holder.name!r} may only view; {advice}")
+    return holder
 
 
-def is_token(http: Request, text: str) -> bool:
-    return hmac.compare_digest(text.encode(), http.app.state.token.encode())
+async def require_token_again(http: Request) -> Holder:
+    """For a request that has lasted: its token may have been revoked since, or its cookie signed out."""
+    return await require_token(http, await _bearer(http))
 
 
-def give_cookie(http: Request, response: Response) -> None:
-    """It is a signed date of expiry, from which the token cannot be had."""
-    expiry = str(int(time.time()) + COOKIE_S)
-    value, secure = f"{expiry}.{_signature(http, expiry)}", http.url.scheme == "https"
-    response.set_cookie(_cookie_name(http), value, COOKIE_S, secure=secure, httponly=True, samesite="lax")
+async def holder_of(http: Request, token: str) -> Holder | None:
+    if hmac.compare_digest(token.encode(), http.app.state.token.encode()):
+        return OWNER
+    return await run_in_threadpool(cast(Tokens, http.app.state.tokens).holder_of, token)
 
 
-def take_cookie(http: Request, response: Response) -> None:
-    response.delete_cookie(_cookie_name(http))
+def give_cookie(http: Request, response: Response, holder: Holder) -> None:
+    cookies, secure = _cookies(http), http.url.scheme == "https"
+    value = cookies.issue(holder)
+    response.set_cookie(cookies.name, value, COOKIE_S, secure=secure, httponly=True, samesite="lax")
 
 
-def _has_cookie(http: Request) -> bool:
-    expiry, _, signature = http.cookies.get(_cookie_name(http), "").partition(".")
-    signed = hmac.compare_digest(signature.encode(), _signature(http, expiry).encode())
-    return signed and time.time() < int(expiry)
+def end_cookie(http: Request, response: Response) -> None:
+    """On the server too, so that a copy of it is worth nothing."""
+    cookies = _cookies(http)
+    cookies.end(http.cookies.get(cookies.name, ""))
+    response.delete_cookie(cookies.name)
 
 
-def _cookie_name(http: Request) -> str:
-    """Browsers share cookies between a host's ports, and each port may be another service."""
-    return f"kernelyard-{_signature(http, 'name')[:8]}"
-
-
-def _signature(http: Request, text: str) -> str:
-    return hmac.digest(http.app.state.token.encode(), text.encode(), "sha256").hex()
+def _cookies(http: Request) -> Cookies:
+    return cast(Cookies, http.app.state.cookies)
 
 
 async def _service(http: Request) -> Service:

@@ -4,7 +4,10 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
+from kernelyard_service.access.caching import never_cached
+from kernelyard_service.access.cookies import Cookies
 from kernelyard_service.access.http import require_token
+from kernelyard_service.access.tokens import Tokens
 from kernelyard_service.api import files, history, jobs, logs, problems, sources, status
 from kernelyard_service.service import Service
 
@@ -20,6 +23,11 @@ def create_app(service: Service, token: str) -> FastAPI:
         responses={code: {"model": problems.Problem} for code in ("4XX", 503)},
     )
     app.state.service, app.state.token = service, token
+    app.state.tokens, app.state.cookies = (
+        Tokens(service.store.database),
+        Cookies(service.store.database, token),
+    )
+    app.add_middleware(never_cached)
     problems.install(app)
     app.include_router(status.public)
     for module in (files, history, jobs, logs, sources, status):

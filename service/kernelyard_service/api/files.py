@@ -8,11 +8,7 @@ from kernelyard_service.access.http import NO_SNIFFING, TheService
 router = APIRouter(tags=["jobs"])
 
 # A job wrote the file, so a browser must save it, and never show or run it.
-HEADERS = {
-    "Content-Security-Policy": "sandbox; default-src 'none'",
-    "Cache-Control": "no-store",
-    **NO_SNIFFING,
-}
+HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", **NO_SNIFFING}
 MEDIA_TYPE = "application/octet-stream"
 
 

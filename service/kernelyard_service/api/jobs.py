@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from kernelyard.report import MEDIA_TYPES, render
 from kernelyard.schema import Format, Input, Job, Kind, Mode, State
-from kernelyard_service.access.http import NO_SNIFFING, TheService
+from kernelyard_service.access.http import NO_SNIFFING, TheService, require_token_again
 from kernelyard_service.api.bodies import chunks, parse_request
 from kernelyard_service.pairs import Pairs, split
 from kernelyard_service.service import Service
@@ -98,6 +98,7 @@ def cancel_job(id: str, service: TheService) -> Job:
 async def _submit(kind: Kind, http: Request, service: Service, reply: Reply, key: str | None) -> Response:
     limit = service.settings.max_body_mib * MIB
     body = b"".join([chunk async for chunk in chunks(http, limit, "send large sources to POST /sources")])
+    await require_token_again(http)
     job = await run_in_threadpool(lambda: service.submit(kind, parse_request(body), key or None))
     if reply.wait is not None:
         return await _hold(job.id, http, service, reply)
@@ -112,6 +113,7 @@ async def _hold(job_id: str, http: Request, service: Service, reply: Reply) -> R
             with suppress(TimeoutError):
                 await asyncio.wait_for(over.wait(), reply.wait)
             hang_up.cancel()
+            await require_token_again(http)
             job = await run_in_threadpool(service.job, job_id)
     if service.endings.closed and not job.state.ended:
         detail = f"the service is stopping; job {job.id} is kept, and runs when it is back"

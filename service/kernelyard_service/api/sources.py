@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from kernelyard.sources import MAX_UPLOAD_BYTES, check_archive, upload_path
-from kernelyard_service.access.http import TheService
+from kernelyard_service.access.http import TheService, require_token_again
 from kernelyard_service.api.bodies import chunks
 
 router = APIRouter(tags=["sources"])
@@ -36,6 +36,7 @@ async def upload(http: Request, service: TheService) -> Upload:
             async for chunk in chunks(http, MAX_UPLOAD_BYTES, "leave out build outputs and data"):
                 digest.update(chunk)
                 await run_in_threadpool(file.write, chunk)
+        await require_token_again(http)
         await run_in_threadpool(_keep, draft, upload_path(service.settings.uploads, digest.hexdigest()))
     return Upload(id=digest.hexdigest())
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from kernelyard.cli import command, doctor, history, machine, service, submit
+from kernelyard.cli import command, doctor, history, machine, service, submit, tokens
 from kernelyard.cli.common import Exit, say
 from kernelyard.client import Unavailable
 from kernelyard.errors import DeviceError, Refused, problems
@@ -61,7 +61,7 @@ app.command()(service.jobs)
 app.command()(history.history)
 app.command()(service.log)
 app.command()(service.cancel)
-app.command()(service.token)
+app.add_typer(tokens.app, name="token")
 app.command()(service.node)
 app.command()(service.certificate)
 

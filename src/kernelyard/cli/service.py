@@ -9,7 +9,6 @@ from kernelyard.cli.common import Labelled, Server, connect, print_table
 from kernelyard.cli.flags import pairs
 from kernelyard.report.wording import cause, printable, subject
 from kernelyard.schema import State
-from kernelyard.settings import Settings
 
 JobId = Annotated[str, Argument(metavar="JOB")]
 Runner = Annotated[Literal["process", "docker"] | None, Option(help="Where workers run.")]
@@ -55,13 +54,6 @@ def certificate(file: Path) -> None:
     write_certificate(file)
 
 
-def token() -> None:
-    """Print this machine's service token, making it if need be."""
-    from kernelyard_service.access.token import load_token
-
-    print(load_token(Settings()))
-
-
 def jobs(
     state: Annotated[State | None, Option(help="Only those in this state.")] = None,
     suite: Annotated[str | None, Option(help="Only those of this suite.")] = None,
@@ -73,10 +65,18 @@ def jobs(
     with connect(server) as client:
         found = client.jobs(state=state, suite=suite, labels=dict(pairs("--label", label)), limit=limit)
     rows = [
-        (job.id, f"{job.created_at.astimezone():%F %T}", job.kind, subject(job), job.state, cause(job))
+        (
+            job.id,
+            f"{job.created_at.astimezone():%F %T}",
+            job.kind,
+            subject(job),
+            job.state,
+            job.sender or "",
+            cause(job),
+        )
         for job in found
     ]
-    print_table(["id", "created", "kind", "suite", "state", "why"], rows)
+    print_table(["id", "created", "kind", "suite", "state", "sender", "why"], rows)
 
 
 def log(
