@@ -21,7 +21,9 @@ inputs:
     description: The directory to send.
     default: .
   baseline:
-    description: The ref or directory that bench compares with. Empty for no comparison.
+    description: >-
+      The ref or directory that bench compares with. Empty for no comparison. By default, the commit that the
+      pull request was merged into for this run.
     default: ${{ github.event.pull_request.base.sha }}
   max-slowdown:
     description: The slowdown that fails a row, as 0.05 or 5%. Empty for 3%.
@@ -29,6 +31,15 @@ inputs:
   args:
     description: More options for the command, quoted as in a shell. Nothing in them is expanded.
     default: ""
+  comment:
+    description: "true posts the report as one comment on the pull request, which later runs update."
+    default: "false"
+  comment-key:
+    description: Gates with different keys keep separate comments. Empty for the command, source, suite and cases.
+    default: ""
+  github-token:
+    description: The token that comments. It needs write access to pull requests.
+    default: ${{ github.token }}
   python:
     description: The interpreter for the client, 3.11 or later.
     default: python3
@@ -62,55 +73,24 @@ runs:
         INPUT_SOURCE: ${{ inputs.source }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGS: ${{ inputs.args }}
+        INPUT_COMMENT: ${{ inputs.comment }}
       run: |
         report=$(mktemp "$RUNNER_TEMP/kernelyard-report.XXXXXXXXXXXXXXXX")
         echo "report=$report" >> "$GITHUB_OUTPUT"
         # A cancelled run signals only the step's first process, which must be the client if it is to cancel its job.
-        exec "$RUNNER_TEMP/kernelyard/bin/python" -I - "${report##*.}" > "$report" <<'PYTHON'
-        import os, shlex, sys
-
-        def given(name):
-            return os.environ[name].strip()
-
-        def refuse(message):
-            print(f"::error::{message}", file=sys.stderr)
-            sys.exit(2)
-
-        for name in ("server", "token"):
-            if not given(f"KERNELYARD_{name.upper()}"):
-                refuse(f"The input `{name}` is empty. A pull request from a fork gets no secrets.")
-        if (command := given("INPUT_COMMAND")) not in ("bench", "test", "run"):
-            refuse("The input `command` must be bench, test or run.")
-        for name in ("suite", "cases"):
-            if command == "run" and given(f"INPUT_{name.upper()}"):
-                refuse(f"The input `{name}` does not go with run: give the command in `args`, after --.")
-        args = [command, "--format=md", f"--source={given('INPUT_SOURCE')}"]
-        if command == "bench" and given("INPUT_BASELINE"):
-            args.append(f"--baseline={given('INPUT_BASELINE')}")
-        if command == "bench" and given("INPUT_MAX_SLOWDOWN"):
-            args.append(f"--max-slowdown={given('INPUT_MAX_SLOWDOWN')}")
-        if given("INPUT_CASES"):
-            args.append(f"--cases={given('INPUT_CASES')}")
-        try:
-            args += shlex.split(given("INPUT_ARGS"))
-        except ValueError as error:
-            refuse(f"The input `args` cannot be split into words: {error}.")
-        if given("INPUT_SUITE"):
-            args += ["--", given("INPUT_SUITE")]
-        # The job's output could otherwise pass for a workflow command. The next step ends the pause.
-        print(f"::stop-commands::{sys.argv[1]}", file=sys.stderr, flush=True)
-        os.execv(sys.executable, [sys.executable, "-I", "-m", "kernelyard", *args])
-        PYTHON
+        exec "$RUNNER_TEMP/kernelyard/bin/python" -I -m kernelyard.cli.action gate "${report##*.}" > "$report"
 
     - name: Publish the report
       if: always() && steps.gate.outputs.report != ''
       shell: bash
       env:
         REPORT: ${{ steps.gate.outputs.report }}
+        INPUT_COMMENT: ${{ inputs.comment }}
+        INPUT_COMMENT_KEY: ${{ inputs.comment-key }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_SUITE: ${{ inputs.suite }}
+        INPUT_CASES: ${{ inputs.cases }}
+        INPUT_SOURCE: ${{ inputs.source }}
       run: |
-        echo "::${REPORT##*.}::"
-        # A line of a test's output could otherwise pass for a workflow command.
-        pause="$RANDOM$RANDOM$RANDOM$RANDOM"
-        echo "::stop-commands::$pause"
-        tee -a "$GITHUB_STEP_SUMMARY" < "$REPORT"
-        echo "::$pause::"
+        "$RUNNER_TEMP/kernelyard/bin/python" -I -m kernelyard.cli.action publish

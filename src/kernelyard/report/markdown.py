@@ -1,6 +1,7 @@
 """A report for a pull request, in the Markdown of GitHub and GitLab."""
 
 import re
+from itertools import accumulate
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
 from kernelyard.report.wording import one_line, printable
@@ -13,10 +14,38 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
+# What `as_markdown` sets between blank lines. Only a fenced block has blank lines of its own.
+_PART = re.compile(r"^(`{3,})text\n.*?^\1$|^[^\n]+(?:\n[^\n]+)*", re.MULTILINE | re.DOTALL)
+_FEWEST_ROWS = 20
 
 
 def as_markdown(blocks: list[Block]) -> str:
     return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def fitted(report: str, limit: int) -> str:
+    """At most `limit` bytes of a report, which says the most important things first.
+
+    Long tables lose their last rows, so that none crowds out what follows it. Then the report loses its end.
+    """
+    if len(report.encode()) <= limit:
+        return report
+    whole, note = [found[0] for found in _PART.finditer(report)], "This report was shortened to fit.\n"
+    most = max(part.count("\n") for part in whole)
+    while True:
+        most = max(most * 3 // 4, _FEWEST_ROWS)
+        parts = [f"{_first_rows(part, most)}\n\n" for part in whole]
+        sizes = accumulate(len(part.encode()) for part in parts)
+        kept = [part for part, size in zip(parts, sizes, strict=True) if size + len(note) <= limit]
+        if len(kept) == len(parts) or most == _FEWEST_ROWS:
+            return "".join(kept) + note
+
+
+def _first_rows(part: str, most: int) -> str:
+    lines = part.split("\n")
+    if not part.startswith("|") or (more := len(lines) - 2 - most) <= 0:
+        return part
+    return "\n".join([*lines[:-more], "", f"And {more:,} more."])
 
 
 def _block(block: Block) -> str:
