@@ -74,3 +74,31 @@ def test_a_line_covers_the_candidates_that_fit_and_a_missing_fact_is_no_zero():
     facts = {"A": {"registers": 32}, "B": {}, "C": {"registers": 255, "problem": "needs more"}}
     candidates = [kernel(config=config, local_bytes=None, **more) for config, more in facts.items()]
     assert "| norm (2 of 3 fit) | 32–128 | - | 0 | 75% |" in render(job(row(1, candidates)), "md")
+
+
+def timed(n, ratio, verdict, *lines, caught=0.033):
+    change = {"ratio": ratio, "low": ratio, "high": ratio, "verdict": verdict, "baseline_us": 1}
+    change |= {"regression": ratio > 1.03, "smallest_caught": caught}
+    timing = {"median_us": ratio, "low_us": 1, "high_us": 3, "samples": 9, "timer": "graph", "change": change}
+    return Row(params={"n": n}, impl="mine", status="ok", timings={"cold": timing}, kernel_changes=lines)
+
+
+def test_a_failed_gate_gives_its_causes_before_its_table_and_says_what_it_could_catch():
+    slower = [timed(n, 2, "slower", "spills 8 bytes", "the machine code differs") for n in (2, 3)]
+    rows = [timed(1, 0.5, "faster", "wider loads"), *slower, timed(4, 1, "unsure", caught=0.08)]
+    ended = Job(kind="bench", state="failed", request={}, rows=rows)
+    text = " ".join(render(ended, "text").split())
+    order = [
+        "mine (n=2) and 1 more: slower: spills 8 bytes; the machine code differs",
+        "mine (n=1): faster: wider loads",
+        "Regressions",
+        "could have caught is 3.3%, or 8.0% in its noisiest row. An unsure row",
+    ]
+    assert sorted(order, key=text.index) == order
+    [failure, *_] = ElementTree.fromstring(render(ended, "junit").encode()).iter("failure")
+    assert "spills 8 bytes" in failure.text
+
+
+def test_a_long_name_keeps_what_tells_it_apart():
+    name = "at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, int>"
+    assert "vectorized_elementwise_kernel (CUDAFunctor_add)" in render(job(row(1, [kernel(name)])), "text")

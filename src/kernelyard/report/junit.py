@@ -48,7 +48,9 @@ def _add_row(suite: Element, job: Job, row: Row) -> None:
     elif row.status != "ok":
         _add_outcome(case, _TAGS.get(row.status, "error"), row.detail or row.status)
     elif regressions:
-        _add_outcome(case, "failure", f"regression in {'; '.join(regressions)}")
+        _add_outcome(
+            case, "failure", "\n".join([f"regression in {'; '.join(regressions)}", *row.kernel_changes])
+        )
     figures += [*row.kernel_changes, *kernel_lines(row)]
     if figures:  # Viewers show one case at a time, so each repeats the cautions.
         differs = [f"different work: {row.differs}"] if row.differs else []

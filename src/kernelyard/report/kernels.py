@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelyard.report.blocks import Block, Cell, Heading, Paragraph, Table, Tone
-from kernelyard.report.kernel_changes import percent
-from kernelyard.report.wording import case_name, shortened
+from kernelyard.report.kernel_changes import brief_name, percent
+from kernelyard.report.wording import case_name
 from kernelyard.schema import TARGET, KernelFacts, Row
 
 # A pull request's comment has a size limit. JSON and JUnit have everything.
 MAX_LINES = 60
-MAX_NAME_LENGTH = 60
 COLUMNS = ("kernel", "registers", "spills", "shared", "occupancy")
 LEGEND = "Registers and bytes of spills are a thread's, and bytes of shared memory a block's."
 TONES: dict[str, Tone] = {"raised": "bad", "lost": "bad"}
@@ -70,7 +69,7 @@ def _by_name(kernels: list[KernelFacts]) -> Iterable[list[KernelFacts]]:
 
 def _figures(kernels: list[KernelFacts]) -> tuple[str, ...]:
     fitting = [kernel for kernel in kernels if not kernel.problem]
-    shown, name = fitting or kernels, shortened(kernels[0].name, MAX_NAME_LENGTH)
+    shown, name = fitting or kernels, brief_name(kernels[0].name)
     if any(kernel.config or kernel.variant for kernel in kernels):
         name += f" ({len(fitting)} of {len(kernels)} fit)"
     return (

@@ -6,9 +6,9 @@ from typing import Any
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
 from kernelyard.report.kernels import kernel_tables, target_table
-from kernelyard.report.tables import Tables
+from kernelyard.report.tables import Tables, mode_order
 from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, shortened, tally
-from kernelyard.schema import Job, Mode, Row
+from kernelyard.schema import Change, Job, Mode, Row
 
 # A pull request's comment has a size limit. JSON, CSV and JUnit have everything.
 MAX_ITEMS = 20
@@ -24,8 +24,10 @@ def document(job: Job) -> list[Block]:
 
 
 def findings(job: Job, tables: Tables) -> list[Block]:
-    blocks = [*summary(job), *_regressions(job), *_problems(tables.rows), *_tests(job)]
-    return blocks + _kernel_changes(job.rows) + _comparison(job, tables)
+    regressions, changes, problems = _regressions(job), _kernel_changes(job), _problems(tables.rows)
+    # The table of regressions can be long, and their causes must be seen without scrolling.
+    ordered = [*changes, *regressions, *problems] if regressions else [*problems, *changes]
+    return [*summary(job), *ordered, *_tests(job), *_comparison(job, tables)]
 
 
 def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
@@ -117,22 +119,48 @@ def _tests(job: Job) -> list[Block]:
     return blocks + bulleted("Skipped tests", skipped)
 
 
-def _kernel_changes(rows: list[Row]) -> list[Block]:
-    title = "Kernels against the baseline"
-    if changes := _grouped((text, row) for row in rows for text in row.kernel_changes):
-        return bulleted(title, changes)
-    if any(row.works and row.kernels and row.baseline_kernels and not row.versus for row in rows):
+def _kernel_changes(job: Job) -> list[Block]:
+    """The rows that are slowest beside the baseline come first."""
+    title, remarks = "What changed", []
+    changed = [(_judged_change(row), row) for row in job.rows if row.kernel_changes]
+    for change, row in sorted(changed, key=lambda pair: -pair[0].ratio if pair[0] else 0):
+        lead = f"{change.verdict}: " if change else ""
+        remarks.append((lead + "; ".join(row.kernel_changes), row))
+    compared = any(row.works and row.kernels and row.baseline_kernels and not row.versus for row in job.rows)
+    if job.request.compile_for and compared and not remarks:
         return [Heading(title), Paragraph("No kernel's spills, occupancy or launches have changed.")]
-    return []
+    return bulleted(title, _grouped(remarks))
+
+
+def _judged_change(row: Row) -> Change | None:
+    return row.timings[min(row.timings, key=mode_order)].change if row.timings else None
+
+
+def _reach(changes: list[Change]) -> list[Block]:
+    """What the gate could have seen, and what to do where it saw too little."""
+    caught = [change.smallest_caught for change in changes if change.smallest_caught is not None]
+    sentences = []
+    if caught:
+        least, most = f"{min(caught):.1%}", f"{max(caught):.1%}"
+        noisiest = f", or {most} in its noisiest row" if most != least else ""
+        sentences.append(f"The smallest slowdown that this job could have caught is {least}{noisiest}.")
+    if any(change.verdict == "unsure" for change in changes):
+        sentences.append(
+            "An unsure row was too noisy to rule out a regression, and fails nothing. Run its case alone, "
+            "with -p, on a quiet machine; if it stays unsure, look for work that varies from call to call."
+        )
+    return [Paragraph(" ".join(sentences))] if sentences else []
 
 
 def _comparison(job: Job, tables: Tables) -> list[Block]:
     blocks: list[Block] = []
     for mode in tables.modes:
         timings = [row.timings[mode] for row in job.rows if mode in row.timings]
-        if verdicts := sorted(timing.change.verdict for timing in timings if timing.change):
+        if changes := [timing.change for timing in timings if timing.change]:
+            verdicts = sorted(change.verdict for change in changes)
             legend = f"Time over the baseline's, with its interval; above 1 is slower. {tally(verdicts)}."
             blocks = [Heading(f"Against the baseline: {mode}"), Paragraph(legend), *tables.changes(mode)]
+            blocks += _reach(changes)
             break  # The later modes are too noisy for a verdict.
     new = [row_name(row) for row in job.rows if row.versus == "new"]
     return blocks + bulleted("New rows: the baseline has nothing to compare", new)

@@ -33,7 +33,8 @@ GATE_PRECISION = 1 / 6
 
 
 def repeatability(mode: Mode, timer: Timer) -> float:
-    return GRAPH_REPEATABILITY[mode] if timer == "graph" else REPEATABILITY[timer]
+    """A client may meet a newer service's mode or timer, of which it knows nothing."""
+    return GRAPH_REPEATABILITY.get(mode, 0) if timer == "graph" else REPEATABILITY.get(timer, 0)
 
 
 def paired_repeatability(mode: Mode, timer: Timer) -> float:
@@ -109,6 +110,7 @@ class Samples:
                 verdict=self._verdict(gate),
                 baseline_us=time.middle / ratio.middle,
                 regression=self._regressed(gate),
+                smallest_caught=self.smallest_caught(),
             )
         return timing
 

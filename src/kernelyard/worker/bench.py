@@ -13,15 +13,17 @@ from kernelyard.schema import Case, Mode
 from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
 from kernelyard.worker.arguments import Arguments
+from kernelyard.worker.capture import Capturer
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.memory import OutOfBounds, check_memory
 from kernelyard.worker.checks.outputs import written_of
 from kernelyard.worker.checks.reference import Reference, Study
 from kernelyard.worker.checks.reuse import check_reuse
 from kernelyard.worker.costs import work_of
+from kernelyard.worker.facts.observer import Observer
 from kernelyard.worker.gpu import Gpu
 from kernelyard.worker.packing import PackedArguments, packed
-from kernelyard.worker.protocol import Choices, Prepared, RowFailed, Work
+from kernelyard.worker.protocol import CallFacts, Choices, Prepared, RowFailed, Work
 from kernelyard.worker.timers.method import EagerMethod, GraphMethod, Method, Timer
 from kernelyard.worker.tuning import Tuning
 from kernelyard.worker.weights import held_by, storage_bytes
@@ -40,6 +42,7 @@ class Bench:
     """None on a CPU, and where nothing is timed."""
     seed: int
     timers: dict[tuple[str, Mode], Timer] = field(default_factory=dict)
+    observers: dict[str, Observer] = field(default_factory=dict)
     _tunings: dict[str, Tuning] = field(default_factory=dict)
     _sets: dict[tuple[object, ...], list[Arguments]] = field(default_factory=dict)
     _studies: dict[tuple[object, ...], Study] = field(default_factory=dict)
@@ -85,6 +88,9 @@ class Bench:
             tune(itself, sum(each.nbytes for each in own_outputs(first(*arguments.for_call), arguments)))
         if modes:
             self._make_timers(name, modes)
+        elif self.device.type != "cpu":  # For `facts`, which follow at once, so one is enough.
+            method = EagerMethod(None, checker, arguments, lambda _: [arguments], frozenset())
+            self._tunings = {name: Tuning(variants[:1], method)}
         return Prepared(
             differs=impl.differs,
             cache_bytes=self.gpu.cache_bytes if self.gpu else 0,
@@ -107,6 +113,21 @@ class Bench:
         function = self.suite.impls[name].cost or self.suite.default_cost
         names = self._tunings[name].method.checker.names
         return work_of(function, self.case, self.device, self.timers[name, mode].sets, names)
+
+    def facts(self, name: str, capturer: Capturer | None, arch: str) -> CallFacts:
+        """Without a `capturer` they come from the profiler, which slows every later call."""
+        tuning = self._tunings[name]
+        if self.device.type == "cpu":
+            return CallFacts(choice=tuning.description())
+        tuning.choices()
+        method = tuning.method
+        observer = Observer(tuning.function, method.arguments, arch)
+        if self.gpu:
+            self.observers[name], self.gpu.results = observer, []
+        peak_memory_bytes = observer.peak_memory_bytes()
+        checker = None if isinstance(method, GraphMethod) else method.checker
+        kernels = observer.captured(capturer, checker) if capturer else observer.traced()
+        return CallFacts(kernels=kernels, peak_memory_bytes=peak_memory_bytes, choice=tuning.description())
 
     def _set_up(self, impl: Impl) -> tuple[list[Function], int]:
         """Its variants, and how many bytes it keeps on the GPU in tensors that cannot be found."""

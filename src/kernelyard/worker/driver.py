@@ -1,14 +1,17 @@
-"""NVIDIA's driver, for the few things that PyTorch does not offer. Calls act on PyTorch's context."""
+"""NVIDIA's driver or HIP's runtime, for what PyTorch does not offer. Calls act on PyTorch's context."""
 
 import ctypes
 from functools import cache
 
+import torch
+
 
 @cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+def driver() -> ctypes.CDLL:
+    # A node may have several HIP runtimes. PyTorch's own library leads to the one that it uses.
+    return ctypes.CDLL("libtorch_hip.so" if torch.version.hip else "libcuda.so.1")
 
 
 def call_driver(name: str, *arguments: object) -> None:
-    if status := getattr(_library(), name)(*arguments):
+    if status := getattr(driver(), name)(*arguments):
         raise RuntimeError(f"the driver's {name} failed with error {status}")

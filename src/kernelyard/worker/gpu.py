@@ -3,17 +3,15 @@
 import statistics
 from collections.abc import Callable
 from time import perf_counter, sleep
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from kernelyard.errors import JobStopped
 from kernelyard.schema import Device, ErrorKind
 from kernelyard.worker.blame import describe
+from kernelyard.worker.capture import Capturer, synchronize
 from kernelyard.worker.persistence import release_persisting_lines
-from kernelyard.worker.protocol import Uncapturable
-
-T = TypeVar("T")
 
 CLOCK_RAMP_S = {"cuda": 0.01, "rocm": 0.4}
 MAX_CLOCK_WAIT_S = 2
@@ -28,7 +26,6 @@ INPUT_SHARE, GRAPH_SHARE = 0.06, 0.1
 # Bound before any suite is imported, so that patching torch.cuda does not change the clock.
 _Event: Any = torch.cuda.Event
 _record, _elapsed_ms = _Event.record, _Event.elapsed_time
-synchronize = torch.cuda.synchronize
 
 
 def open_gpu(device: Device) -> None:
@@ -72,7 +69,7 @@ def allocate(nbytes: int) -> torch.Tensor:
     return torch.empty(nbytes, dtype=torch.uint8, device="cuda")
 
 
-class Gpu:
+class Gpu(Capturer):
     """Made once for a job that times things."""
 
     def __init__(self, device: Device) -> None:
@@ -83,7 +80,7 @@ class Gpu:
         self._counter = torch.zeros(1, device="cuda")
         self.results: list[Any] = []
         """Those of the latest graph. Only one is kept, so that the next has the whole pool to choose from."""
-        self._stream = torch.cuda.Stream(priority=-1)  # From another pool than a suite's side streams.
+        super().__init__()
         self._pin_launch_state()
         self._reserve_memory()
         self._steady_clocks(CLOCK_RAMP_S[device.vendor])
@@ -93,30 +90,6 @@ class Gpu:
         release_persisting_lines()
         for _ in range(FLUSH_READS):
             self._ballast.sum()
-
-    def capture(self, work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
-        # Not `torch.cuda.graph`, which frees the allocator's memory every time.
-        graph = torch.cuda.CUDAGraph()
-        synchronize()
-        try:
-            with torch.cuda.stream(self._stream):
-                graph.capture_begin(pool=self._pool)
-                try:
-                    result = work()
-                finally:
-                    graph.capture_end()
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise Uncapturable(str(error.__context__ or error).partition("\n")[0]) from error
-        return graph, result
-
-    def warm_up(self, work: Callable[[], object]) -> None:
-        """On the capture stream, for which libraries such as cuBLAS set up a workspace at first use."""
-        synchronize()
-        with torch.cuda.stream(self._stream):
-            work()
-        synchronize()
 
     def launch_floor_us(self) -> float:
         """What the smallest kernel costs in a graph just now."""

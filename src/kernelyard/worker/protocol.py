@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pydantic_core
 from pydantic import Field
 
-from kernelyard.schema import Input, Model
+from kernelyard.schema import Input, KernelFacts, Model
 from kernelyard.timing.samples import Turn as Turn  # Released here.
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -56,6 +56,22 @@ class Choices(Model):
     variants: int
     triton: dict[str, str]
     """A configuration for each kernel and tuning key."""
+
+
+class CallFacts(Model):
+    """Of one call, as in a row."""
+
+    kernels: list[KernelFacts] | None = None
+    peak_memory_bytes: int | None = None
+    choice: str | None = None
+
+
+class Listing(Model):
+    """A kernel's machine code."""
+
+    instructions: list[str]
+    digest: str
+    """Of their encoding, which also has what the text leaves out, such as how they are scheduled."""
 
 
 class Prepared(Model):

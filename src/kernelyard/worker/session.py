@@ -18,17 +18,20 @@ from kernelyard.timing.samples import Turn
 from kernelyard.worker import building
 from kernelyard.worker.bench import Bench
 from kernelyard.worker.blame import describe
+from kernelyard.worker.capture import Capturer, synchronize
 from kernelyard.worker.checks.reference import SuiteFailed
-from kernelyard.worker.gpu import Gpu, open_gpu, synchronize
+from kernelyard.worker.gpu import Gpu, open_gpu
 from kernelyard.worker.persistence import lines_can_persist, persisting_share, set_persisting_share
-from kernelyard.worker.protocol import Choices, Prepared, RowFailed, Uncapturable, Work
+from kernelyard.worker.protocol import CallFacts, Choices, Listing, Prepared, RowFailed, Uncapturable, Work
 
 
 class Session:
     _suite: Suite
     _bench: Bench
     _device = torch.device("cpu")
+    _arch = ""
     _gpu: Gpu | None = None
+    _capturer: Capturer | None = None
 
     def build_project(self, source: dict[str, Any], digest: str) -> Project | None:
         return build_project(Path.cwd(), Source.model_validate(source), digest)
@@ -42,6 +45,7 @@ class Session:
             open_gpu(leased)
             self._device = torch.device("cuda", 0)
             self._gpu = Gpu(leased) if timed else None
+            self._arch, self._capturer = leased.arch, self._gpu or Capturer()
             if lines_can_persist():
                 FLAGS.accessors["persisting_l2"] = (persisting_share, set_persisting_share)
         elif timed:
@@ -98,8 +102,27 @@ class Session:
         with self._row(impl):
             self._bench.timers[impl, mode].check()
 
+    def facts(self, impl: str, capture: bool) -> CallFacts:
+        with self._aside(impl, "facts"):
+            return self._bench.facts(impl, self._capturer if capture else None, self._arch)
+        return CallFacts()
+
+    def listings(self, impl: str, names: list[str]) -> dict[str, Listing]:
+        with self._aside(impl, "machine code"):
+            return self._bench.observers[impl].listings(names)
+        return {}
+
     def calibrate(self) -> float | None:
         return self._gpu.launch_floor_us() if self._gpu else None
+
+    @contextmanager
+    def _aside(self, impl: str, what: str) -> Iterator[None]:
+        """For what a row can do without."""
+        try:
+            with self._row(impl):
+                yield
+        except RowFailed as failure:
+            print(f"cannot read the {what} of {impl}: {failure}", file=sys.stderr, flush=True)
 
     @contextmanager
     def _row(self, impl: str) -> Iterator[None]:

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from kernelyard.suites.suite import Function
+from kernelyard.suites.suite import Function, argument_names
 from kernelyard.timing.samples import PAIRED_COLD_REPEATABILITY
 from kernelyard.worker.protocol import Choices
 from kernelyard.worker.timers.method import Method
@@ -45,6 +46,14 @@ class Tuning:
         configs = {name: str(each.autotuner.cache[each.key]) for name, each in self._triton.items()}
         return Choices(variant=self._index, variants=len(self.variants), triton=configs)
 
+    def description(self) -> str | None:
+        """What was chosen, in words. It knows of the Triton kernels that `choices` last met."""
+        parts = [_spelled_variant(self.variants, self._index)] if len(self.variants) > 1 else []
+        for each in self._triton.values():
+            lead = f"{each.autotuner.base_fn.__name__}: " if len(self._triton) > 1 else ""
+            parts.append(lead + spelled_config(each.autotuner.cache[each.key]))
+        return "; ".join(parts) or None
+
     def adopt(self, theirs: Choices) -> bool:
         """Takes another version's choices, unless they are slower here. Gives whether anything changed."""
         own = self.choices()
@@ -69,6 +78,20 @@ class Tuning:
 
     def _time_us(self, function: Function, turns: int) -> float:
         return min(self.method.trial(function).turn().median_us for _ in range(turns))
+
+
+def spelled_config(config: Any) -> str:
+    options = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
+    return ", ".join(f"{name}={value}" for name, value in options.items())
+
+
+def _spelled_variant(variants: list[Function], index: int) -> str:
+    """By the values that a `partial` gives it, since its place in the list may differ between versions."""
+    given: dict[str, object] = {}
+    if isinstance(variant := variants[index], partial):
+        given = dict(zip(argument_names(variant.func), variant.args, strict=False)) | variant.keywords
+    settings = [f"{name}={value}" for name, value in given.items() if isinstance(value, int | float | str)]
+    return ", ".join(settings) or f"variant {index + 1}"
 
 
 class _NotingCache(dict[Any, Any]):

@@ -23,6 +23,9 @@ class Graph(TorchDispatchMode):
     def _should_skip_dynamo(cls):
         return False
 
+    def raw_cuda_graph(self):
+        return self
+
     def replay(self):
         for func, args, kwargs, result in self.launches:
             for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
@@ -41,7 +44,7 @@ class FakeGpu:
     def warm_up(self, work):
         work()
 
-    def capture(self, work):
+    def capture(self, work, readable=False):
         with Graph() as graph:
             result = work()
         self.graphs.append(graph)

@@ -3,6 +3,7 @@
 import random
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from kernelyard.errors import JobStopped
@@ -10,10 +11,11 @@ from kernelyard.report.wording import case_name
 from kernelyard.run.group import WorkerGroup
 from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import Case, Error, ErrorKind, Mode, Request, Row
+from kernelyard.tasks.suite.causes import Observed, causes, code_diffs
 from kernelyard.tasks.suite.figures import add_figures
 from kernelyard.tasks.suite.verdict import blamed
 from kernelyard.timing.samples import Gate, Samples, Turn
-from kernelyard.worker.protocol import Prepared, RowFailed, Uncapturable, Work
+from kernelyard.worker.protocol import CallFacts, Listing, Prepared, RowFailed, Uncapturable, Work
 
 # Capturing a round's graph lets the GPU rest, so a sustained row is run for this long before every round.
 LEAD_IN_S = 0.1
@@ -52,6 +54,11 @@ class CaseRun:
     gate: Gate | None
     earlier: EarlierFailures
     profiling: bool
+    diffs: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Of the machine code that differs in rows that are slower or faster, by the two versions' digests."""
+    _facts: dict[str, list[CallFacts]] = field(default_factory=dict)
+    """The candidate's, and then the baseline's if it works."""
+    _causes: dict[str, list[str]] = field(default_factory=dict)
     _failures: dict[tuple[CodeVersion, str], RowFailed] = field(default_factory=dict)
     _prepared: dict[str, Prepared] = field(default_factory=dict)
     _samples: dict[str, list[Samples]] = field(default_factory=dict)
@@ -74,7 +81,9 @@ class CaseRun:
             if neighbour := self.disturbance():
                 raise Disturbed(neighbour)
             if not self._unfinished:
-                return
+                break
+        for impl in self._samples if self.modes else ():  # Last, so that they move no time.
+            self._gather_facts(impl)
 
     def disturbance(self) -> str | None:
         watch = self.workers.watch
@@ -97,14 +106,18 @@ class CaseRun:
     def _prepare(self, impl: str) -> None:
         capture = impl not in self.earlier.uncapturable
         modes = [mode for mode in self.modes if capture or (mode != "call") == self.profiling]
+        # A row that has only a `call` time is in the profiler's pass for its facts alone.
+        readied = modes or (self.modes if self.profiling else [])
         for version in self._working(impl):
-            options = {"modes": modes, "capture": capture, "time_wrong": self._times_wrong(version)}
+            options = {"modes": readied, "capture": capture, "time_wrong": self._times_wrong(version)}
             answer = self._ask(version, "prepare", impl, **options)
             if answer and version is self._candidate:
                 self._prepared[impl] = Prepared.model_validate(answer)
         prepared = self._prepared.get(impl)
         if modes and prepared and not prepared.wrong:
             self._tune_alike(impl)
+        if not self.modes and self.workers.lease.device.vendor != "cpu":
+            self._gather_facts(impl)
         gate = self.gate if prepared and not prepared.wrong and len(self._working(impl)) == 2 else None
         self._samples[impl] = [Samples(impl, mode, gate=gate) for mode in modes if prepared]
         self._unfinished += self._samples[impl]
@@ -119,6 +132,23 @@ class CaseRun:
             for version, theirs in zip(versions, reversed(choices), strict=True):
                 if self._ask(version, "adopt", impl, choices=theirs) is not False:
                     return
+
+    def _gather_facts(self, impl: str) -> None:
+        capture, versions = impl not in self.earlier.uncapturable, self._working(impl)
+        if self._candidate not in versions or not (capture or self.profiling or not self.modes):
+            return
+        answers = [self._ask(version, "facts", impl, capture=capture) for version in versions]
+        facts = self._facts[impl] = [CallFacts.model_validate(answer) for answer in answers]
+        samples = next((each for each in self._samples.get(impl, ()) if each.gate), None)
+        if samples and (change := samples.timing().change) and change.verdict in ("slower", "faster"):
+            now, before = map(partial(self._read_code, impl), versions, facts)
+            self._causes[impl] = causes(before, now, slower=change.verdict == "slower")
+            self.diffs |= code_diffs(f"{impl} {case_name(self.case)}".strip(), before, now)
+
+    def _read_code(self, impl: str, version: CodeVersion, facts: CallFacts) -> Observed:
+        names = list(dict.fromkeys(kernel.name for kernel in facts.kernels or ()))
+        found = self._ask(version, "listings", impl, names=names) if names else {}
+        return Observed(facts, {name: Listing.model_validate(each) for name, each in found.items()})
 
     def _take_turns(self, samples: Samples) -> None:
         impl, mode = samples.impl, samples.mode
@@ -149,11 +179,13 @@ class CaseRun:
             try:
                 return self.workers.ask(version, op, impl=impl, **args)
             except Uncapturable as reason:
-                self.earlier.uncapturable[impl] = str(reason)
-                raise WorkerUnusable(f"{impl} will be timed by the profiler: {reason}") from reason
+                raise self._leave_to_profiler(impl, reason) from reason
             except JobStopped as stop:
                 if stop.kind not in (ErrorKind.CRASH, ErrorKind.MEMORY):
                     raise
+                if op == "facts" and args["capture"] and not self.modes:
+                    # It has passed its checks, and some libraries exit when they meet a capture.
+                    raise self._leave_to_profiler(impl, stop) from stop
                 crash = Error(kind=stop.kind, message=f"{stop} ({doing})")
                 self.earlier.crashes.setdefault(version.name, crash)
                 failure = RowFailed("raised", str(stop), fatal=True)
@@ -169,6 +201,10 @@ class CaseRun:
         for samples in self._samples.get(impl, ()):
             samples.gate = None
         return None
+
+    def _leave_to_profiler(self, impl: str, reason: Exception) -> WorkerUnusable:
+        self.earlier.uncapturable[impl] = str(reason)
+        return WorkerUnusable(f"{impl} will be {'timed' if self.modes else 'read'} by the profiler: {reason}")
 
     def _times_wrong(self, version: CodeVersion) -> bool:
         return self.request.time_wrong and version is self._candidate
@@ -194,6 +230,9 @@ class CaseRun:
             row.versus = "new"
             if failure := self._failures.get((self.workers.versions[-1], impl)):
                 row.warnings.append(f"the baseline's row is {failure.status}: {failure}")
+        for prefix, facts in zip(("", "baseline_"), self._facts.get(impl, ()), strict=False):
+            row = row.model_copy(update={prefix + name: fact for name, fact in facts})
+        row.kernel_changes = self._causes.get(impl, [])
         return row
 
     def _add_timings(self, row: Row) -> RowFailed | None:

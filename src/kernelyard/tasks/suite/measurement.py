@@ -5,7 +5,7 @@ from typing import Self
 
 from kernelyard.errors import Cancelled, JobStopped, Refused, blame
 from kernelyard.report.wording import case_name
-from kernelyard.run.events import Changed, Emit, Learned, Noted, RowEnded
+from kernelyard.run.events import Changed, Emit, FileMade, Learned, Noted, RowEnded
 from kernelyard.run.group import WorkerGroup
 from kernelyard.schema import Case, ErrorKind, Mode, Progress, Request, Row, SuiteInfo, Value
 from kernelyard.suites.selection import select_cases, select_impls
@@ -31,6 +31,7 @@ class Measurement:
     emit: Emit
     rows: list[Row] = field(default_factory=list)
     earlier: EarlierFailures = field(default_factory=EarlierFailures)
+    _diffs: dict[tuple[str, str], str] = field(default_factory=dict)
     _gate: Gate | None = None
     _launch_floor_us: float | None = None
 
@@ -46,7 +47,9 @@ class Measurement:
             places = {
                 row.impl: index
                 for index, row in enumerate(self.rows[first:], first)
-                if (row.status == "ok" or row.timings) and len(row.timings) < len(self.modes)
+                if (row.status == "ok" or row.timings)
+                and self.modes
+                and row.impl in self.earlier.uncapturable
             }
             for_profiler += [(case, {impl: versions_of[impl] for impl in places}, places)] if places else []
         if for_profiler:
@@ -54,6 +57,8 @@ class Measurement:
         for entry in for_profiler:
             self._measure(*entry)
         self.emit(Changed({"progress": Progress(done=len(cases), total=len(cases))}))
+        if self._diffs:
+            self.emit(FileMade("machine-code.diff", "".join(self._diffs.values()).encode()))
         return self
 
     def _restart(self) -> list[SuiteInfo]:
@@ -128,6 +133,7 @@ class Measurement:
             warnings += self._unsteadiness()
         finally:
             self._keep(run.finished_rows(), profiled, warnings)
+        self._diffs |= {key: text for key, text in run.diffs.items() if key not in self._diffs}
 
     def _keep(self, rows: list[Row], profiled: dict[str, int], warnings: list[str]) -> None:
         for row in rows:
@@ -136,7 +142,8 @@ class Measurement:
                 row.warnings += [*warnings, *([f"not timed in a graph: {reason}"] if reason else [])]
             index = profiled.get(row.impl, len(self.rows))
             for earlier in self.rows[index : index + 1]:
-                row.timings = row.timings and row.timings | earlier.timings
+                keeps_times = row.status == "ok" or self.request.time_wrong
+                row.timings = row.timings | earlier.timings if keeps_times else {}
                 row.warnings = list(dict.fromkeys(earlier.warnings + row.warnings))
                 if earlier.status != "ok":
                     row.status, row.detail = earlier.status, earlier.detail

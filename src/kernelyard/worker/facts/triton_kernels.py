@@ -24,6 +24,7 @@ from kernelyard.worker.facts.launches import DoesNotFit, Launches
 from kernelyard.worker.facts.machine_code import read_code
 from kernelyard.worker.facts.targets import GpuModel, Usage
 from kernelyard.worker.facts.tensors import GPU, NeedsGpu, forget_values
+from kernelyard.worker.tuning import spelled_config
 
 # Triton's autotuner passes over a candidate for these. Any other error ends the call.
 PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -102,7 +103,7 @@ def _try_candidates(launches: Launches, tuner: Any, args: tuple[Any, ...], kwarg
 
     fitting, errors = [], []
     for config in configs:
-        launches.config = _spelled(config) if len(tuner.configs) > 1 else None
+        launches.config = spelled_config(config) if len(tuner.configs) > 1 else None
         try:
             fitting.append((config, run(config)))
         except PASSED_OVER as error:
@@ -113,11 +114,6 @@ def _try_candidates(launches: Launches, tuner: Any, args: tuple[Any, ...], kwarg
         raise launches.none_fits(errors)
     tuner.best_config, kernel = fitting[0]
     return kernel
-
-
-def _spelled(config: Any) -> str:
-    options = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
-    return ", ".join(f"{name}={value}" for name, value in options.items())
 
 
 def _problem(error: Exception, model: GpuModel) -> str:

@@ -14,8 +14,9 @@ import torch
 from kernelyard.suites.suite import Function
 from kernelyard.timing.samples import Turn
 from kernelyard.worker.arguments import Arguments
+from kernelyard.worker.capture import synchronize
 from kernelyard.worker.checks.checker import Checker
-from kernelyard.worker.gpu import Gpu, synchronize, time_spans
+from kernelyard.worker.gpu import Gpu, time_spans
 from kernelyard.worker.protocol import RowFailed
 
 WARM_UPS = 20
