@@ -19,12 +19,12 @@ ONE_CASE = Request(params={"hidden": [4096], "batch": [256]}, impls=["kernelyard
 Times = dict[str, dict[str, float]]
 
 
-def timed(client: Client, kind: Kind, request: Request) -> tuple[Job, float]:
+def timed(client: Client, kind: Kind, request: Request, may_regress: bool = False) -> tuple[Job, float]:
     start = time.perf_counter()
     job = client.submit(kind, request)
     while not job.state.ended:
         job = client.job(job.id, wait=60)
-    if job.state != "passed":
+    if job.state != "passed" and not (may_regress and job.error and job.error.kind == "regression"):
         raise SystemExit(render(job, "text"))
     return job, time.perf_counter() - start
 

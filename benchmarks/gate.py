@@ -9,11 +9,11 @@ the slowdown. Comparisons that are not counted find the length that costs 1%, or
 
 import argparse
 import statistics
-import time
 from dataclasses import dataclass, field
 
+from default_job import timed
+
 from kernelyard.client import Client
-from kernelyard.report import render
 from kernelyard.schema import Change, Job, Request, Source
 from kernelyard.settings import Settings
 
@@ -94,13 +94,9 @@ class Trials:
 
     def compare(self, source: Source, baseline: Source, max_slowdown: float) -> Job:
         fields = {"source": source, "baseline": baseline, "max_slowdown": max_slowdown, "modes": self.modes}
-        start = time.perf_counter()
-        job = self.client.submit("bench", Request.model_validate({"suite": "suite.py", **fields}))
-        while not job.state.ended:
-            job = self.client.job(job.id, wait=60)
-        if job.error and job.error.kind != "regression":
-            raise SystemExit(render(job, "text"))
-        self.seconds.append(time.perf_counter() - start)
+        request = Request.model_validate({"suite": "suite.py", **fields})
+        job, seconds = timed(self.client, "bench", request, may_regress=True)
+        self.seconds.append(seconds)
         return job
 
     def planted(self, extra_steps: list[int], max_slowdown: float) -> Job:
