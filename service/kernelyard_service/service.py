@@ -14,7 +14,7 @@ from kernelyard.run.events import snapshot
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources import upload_path
 from kernelyard.tasks import validate
-from kernelyard_service.errors import QueueFull, Unable
+from kernelyard_service.errors import Unable
 from kernelyard_service.scheduling.endings import Endings
 from kernelyard_service.scheduling.metrics import Metrics
 from kernelyard_service.scheduling.nodes import Fleet
@@ -40,21 +40,18 @@ class Service:
         self.metrics = Metrics(self.unfinished, fleet.statuses)
         self._database = database
 
-    def submit(self, kind: Kind, request: Request, key: str | None) -> Job:
-        job = Job(kind=kind, request=request)
+    def submit(self, kind: Kind, request: Request, key: str | None, sender: str | None = None) -> Job:
+        job = Job(kind=kind, request=request, sender=sender)
         # First, because a retry must find its job even if a new one would be refused.
         if key and (earlier := self.store.earlier(job, key)):
             return self.job(earlier.id)
         self.check_open()
-        placement = self.scheduler.placement
-        if len(placement.queue) + len(placement.active) >= self.settings.max_queued:
-            raise QueueFull(f"the queue is at its limit of {self.settings.max_queued} jobs")
         if not (devices := self.fleet.devices()):
             raise Unable("no node has joined yet")
         validate(kind, request, devices, self.settings)
         for upload in uploads_of(request):
             self._use_upload(upload)
-        job, ticket = self.store.add(job, key)
+        job, ticket = self.store.add(job, key, self.settings.max_queued)
         if ticket:
             logger.info("job %s: accepted", job.id)
             self.scheduler.enqueue(ticket)

@@ -98,8 +98,8 @@ def cancel_job(id: str, service: TheService) -> Job:
 async def _submit(kind: Kind, http: Request, service: Service, reply: Reply, key: str | None) -> Response:
     limit = service.settings.max_body_mib * MIB
     body = b"".join([chunk async for chunk in chunks(http, limit, "send large sources to POST /sources")])
-    await require_token_again(http)
-    job = await run_in_threadpool(lambda: service.submit(kind, parse_request(body), key or None))
+    sender = (await require_token_again(http)).name
+    job = await run_in_threadpool(lambda: service.submit(kind, parse_request(body), key or None, sender))
     if reply.wait is not None:
         return await _hold(job.id, http, service, reply)
     return await run_in_threadpool(_respond, job, http, reply, 202)

@@ -72,6 +72,16 @@ def test_a_viewer_reads_everything_and_changes_nothing_and_nothing_is_cached(tok
     assert "'reviewer' may only view" in visitor.post("/bench", headers=headers).json()["detail"]
 
 
+def test_a_job_records_its_sender_who_cannot_choose_it(server, tokens, visitor, passed):
+    headers = bearer(tokens.create("ci", "submit"))
+    assert visitor.post("/test", json=suite_request(sender="owner"), headers=headers).status_code == 422
+    sent = visitor.post("/test", json=suite_request(), headers=headers).json()
+    cancelled = visitor.post(f"/jobs/{sent['id']}/cancel", headers=headers).json()
+    tokens.revoke("ci")
+    [listed] = server.client.jobs(limit=1)
+    assert (sent["sender"], cancelled["sender"], listed.sender, passed.sender) == ("ci", "ci", "ci", "owner")
+
+
 def test_a_cookie_only_reads_whatever_its_token_may_do(tokens, visitor):
     cookie = sign_in(visitor, tokens.create("ci", "submit"))
     assert visitor.get("/jobs", headers=cookie).status_code == 200

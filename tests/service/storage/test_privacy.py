@@ -15,7 +15,7 @@ from kernelyard_service.storage.history import Histories, Selection
 from kernelyard_service.storage.store import Filter, Store
 from tests.service import stored
 from tests.service.storage.test_store import FIRST_FORMAT
-from tests.serving import until
+from tests.serving import suite_request, until
 
 
 @pytest.fixture
@@ -109,3 +109,10 @@ def test_racing_jobs_cannot_pass_the_limit(store):
     assert post(number).id == job.id  # A retry is no new job.
     cancel(store, job)
     assert [bool(post(number)) for number in (60, 61)] == [True, False]
+
+
+@pytest.mark.slow
+def test_nor_can_posts_that_arrive_at_once(server, held):
+    with ThreadPoolExecutor(60) as pool:
+        replies = pool.map(lambda _: server.http.post("/test", json=suite_request()).status_code, range(60))
+    assert sorted(replies) == [202] * 11 + [429] * 49  # The limit is 12, and one job was there.
