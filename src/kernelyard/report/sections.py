@@ -170,7 +170,8 @@ def _fact(value: Any) -> str:
     if not isinstance(value, dict):
         return "" if value is None else str(value)[:MAX_ITEM_LENGTH]
     hashes = ("digest", "commit")
-    shown = {name: str(part)[:12] if name in hashes else part for name, part in value.items() if part}
+    known = {name: part for name, part in value.items() if part or part == 0}  # "compiled 0" is news.
+    shown = {name: str(part)[:12] if name in hashes else part for name, part in known.items()}
     return ", ".join(f"{name} {_fact(part)}" for name, part in shown.items())
 
 
