@@ -13,6 +13,7 @@ import pytest
 from kernelyard.errors import Refused
 from kernelyard_service.access.tokens import Tokens
 from kernelyard_service.storage.database import Database
+from tests.serving import suite_request
 
 
 @pytest.fixture
