@@ -189,6 +189,7 @@ def test_workloads_with_the_same_axes_stay_apart(write):
     cases = load_suite("p/definition.json").cases
     assert cases == [{"rows": 3, "workload": "aaaaaaaa"}, {"rows": 3, "workload": "bbbbbbbb"}, {"rows": 5}]
     assert [arguments("p/definition.json", **case)[1] for case in cases] == [1, 2, 3]
+    assert arguments("p/definition.json", rows=3)[1] == 1
     assert arguments("p/definition.json", rows=99)[0].shape == (99, 8)
 
 

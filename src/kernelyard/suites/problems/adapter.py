@@ -100,7 +100,7 @@ class _Parts:
         def likeness(pair: tuple[Case, Workload]) -> tuple[bool, int]:
             listed, _ = pair
             shared = sum(case.get(name) == value for name, value in listed.items())
-            return listed.get("workload") == case.get("workload"), shared
+            return "workload" in case and listed.get("workload") == case["workload"], shared
 
         return max(zip(self.cases, self.problem.workloads, strict=True), key=likeness)[1]
 

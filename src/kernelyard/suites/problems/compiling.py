@@ -11,7 +11,7 @@ from typing import Any
 
 from kernelyard.builder import default_target
 from kernelyard.builder.diagnostics import first_error
-from kernelyard.builder.toolkits import find_toolkit
+from kernelyard.builder.toolkits import find_toolkit, package_dirs
 from kernelyard.errors import BuildError
 from kernelyard.suites.problems.schema import CompileOptions, Solution
 
@@ -23,8 +23,13 @@ def compile_solution(solution: Solution, folder: Path, backend: str) -> Any:
     """Gives the loaded module. `folder` has the sources."""
     files = [str(folder / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
     options = solution.spec.compile_options or CompileOptions(cuda_cflags=[])
+    from torch.utils import cpp_extension  # Slow to import, and most suites compile nothing.
+
     if backend == "cuda" and solution.needs_gpu:
-        options = _with_nvidia_libraries(solution, options)
+        # Both builders would take /usr/local for the toolkit, given a link to nvcc in /usr/local/bin.
+        home = find_toolkit("cuda").home
+        os.environ["CUDA_HOME"] = cpp_extension.CUDA_HOME = str(home)
+        options = _with_nvidia_libraries(solution, options, home)
     elif backend == "rocm":  # The others are nvcc's.
         portable = [flag for flag in options.cuda_cflags if flag.startswith(("-O", "-D", "-U", "-std"))]
         options = CompileOptions(cflags=options.cflags, cuda_cflags=portable)
@@ -40,9 +45,7 @@ def compile_solution(solution: Solution, folder: Path, backend: str) -> Any:
     try:
         if binding == "tvm-ffi":
             return _with_tvm_ffi(files, arguments, backend)
-        from torch.utils.cpp_extension import load
-
-        return load(sources=files, with_cuda=solution.needs_gpu, **arguments)  # type: ignore[arg-type]
+        return cpp_extension.load(sources=files, with_cuda=solution.needs_gpu, **arguments)  # type: ignore[arg-type]
     except RuntimeError as error:
         print(error)  # The compiler's whole output, for the log.
         raise BuildError(f"{solution.name}: {first_error(str(error)).replace(f'{folder}/', '')}") from None
@@ -64,10 +67,9 @@ def _with_tvm_ffi(files: list[str], arguments: dict[str, Any], backend: str) -> 
     return importlib.import_module("tvm_ffi").load_module(library)
 
 
-def _with_nvidia_libraries(solution: Solution, options: CompileOptions) -> CompileOptions:
+def _with_nvidia_libraries(solution: Solution, options: CompileOptions, home: Path) -> CompileOptions:
     """cuBLAS and cuDNN are often on a node only as the packages that PyTorch brought."""
-    packages = [folder for root in _package("nvidia") for folder in sorted(root.iterdir())]
-    home = find_toolkit("cuda").home
+    packages = [folder for root in package_dirs("nvidia") for folder in sorted(root.iterdir())]
     folders = [home / "lib64", *(package / "lib" for package in packages), home / "lib64/stubs"]
     # After the toolkit's own, which must match its compiler.
     headers = [f"-idirafter{package / 'include'}" for package in packages if (package / "include").is_dir()]
@@ -96,11 +98,6 @@ def _with_nvidia_libraries(solution: Solution, options: CompileOptions) -> Compi
 
 def _cutlass_headers() -> Iterator[Path]:
     roots = [Path(os.environ.get("CUTLASS_DIR") or "/usr/local/cutlass")]
-    roots += [package / "source" for package in _package("cutlass_library")]
+    roots += [package / "source" for package in package_dirs("cutlass_library")]
     for root in [root for root in roots if (root / "include").is_dir()][:1]:
         yield from (root / "include", root / "tools/util/include")
-
-
-def _package(name: str) -> list[Path]:
-    spec = importlib.util.find_spec(name)
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
