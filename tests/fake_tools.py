@@ -2,6 +2,7 @@
 
 Each starts its target as the real one does, and puts hooks into it where the real one injects a
 library. Code under test says what a GPU would have done by calling `launch` or `fault` of `HOOKS`.
+A file named `trouble` in the source says what the tool pretends to have.
 """
 
 import csv
@@ -164,7 +165,7 @@ def compute_sanitizer():
 
 
 if __name__ == "__main__":
-    TROUBLE = os.environ.get("FAKE_TROUBLE")
+    TROUBLE = Path("trouble").read_text() if Path("trouble").exists() else ""
     if "--version" in sys.argv:
         sys.exit(print("Copyright (c) 2025\nVersion 2025.3.1.0 (build 1)"))
     sys.exit(globals()[Path(sys.argv[0]).name.replace("-", "_")]())

@@ -7,13 +7,14 @@ from typer import Argument
 
 from kernelyard.cli import submit as flag
 from kernelyard.cli.common import Server
-from kernelyard.cli.flags import pairs
+from kernelyard.cli.flags import pairs, sanitizers
 from kernelyard.cli.running import RunOptions
 from kernelyard.cli.submit import Sources, submit
 
 
 def run(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    sanitize: flag.Sanitize = None,
     collect: flag.Collect = None,
     output: flag.Output = None,
     device: flag.Device = None,
@@ -33,6 +34,7 @@ def run(
     """Send this folder, build it, and run a command in it on an idle GPU."""
     fields: dict[str, object] = {
         "command": command,
+        "sanitize": sanitizers(sanitize),
         "collect": collect,
         "device": device,
         "timeout_s": timeout_s,

@@ -58,6 +58,7 @@ def _print_software() -> None:
     tools = [(tool.name, tool.path or f"not found, so {tool.if_missing}") for tool in report.tools]
     print_table(["build tool", "path"], tools)
     print()
+    _print_vendor_tools()
     builds = [
         (built.backend, built.toolkit_version, " ".join(built.archs), " ".join(built.operators), built.path)
         for built in report.builds
@@ -66,6 +67,19 @@ def _print_software() -> None:
         print_table(["extension", "toolkit", "targets", "operators", "path"], builds)
     else:
         print("The extension is not built. A GPU job builds it, and so does `kernelyard build`.")
+    print()
+
+
+def _print_vendor_tools() -> None:
+    from kernelyard.builder.vendor_tools import VENDOR_TOOLS, version_of
+
+    rows = []
+    for tool in VENDOR_TOOLS.values():
+        path = tool.find()
+        rows.append(
+            (tool.name, tool.flag, (path and version_of(path)) or "-", path or f"not found: {tool.advice}")
+        )
+    print_table(["tool", "for", "version", "path"], rows)
     print()
 
 

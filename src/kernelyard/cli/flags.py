@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelyard.errors import Refused
-from kernelyard.schema import Grid
+from kernelyard.schema import SANITIZERS, Grid
 from kernelyard.sources import pack
 from kernelyard.sources.git import GitFailed, git
 from kernelyard.suites.validation import SUFFIXES
@@ -20,6 +20,11 @@ THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}(,[1-9]\d\d)*(,0\d\d)+(?![\w.])")
 def listed(entries: list[str] | None) -> list[str] | None:
     """`--impl a,b` is `--impl a --impl b`."""
     return entries and [word.strip() for entry in entries for word in entry.split(",") if word.strip()]
+
+
+def sanitizers(entries: list[str] | None) -> list[str] | None:
+    names = listed(entries and [entry.lower() for entry in entries])
+    return names and [tool for name in names for tool in (SANITIZERS if name == "all" else [name])]
 
 
 def pairs(flag: str, entries: Iterable[str] | None) -> list[tuple[str, str]]:

@@ -11,7 +11,15 @@ from typer import Argument, Option
 
 from kernelyard.cli.case_files import CaseFile, read_cases
 from kernelyard.cli.common import Exit, Server, connect, print_report, save
-from kernelyard.cli.flags import baseline_form, listed, locate_suite, pairs, parse_params, source_form
+from kernelyard.cli.flags import (
+    baseline_form,
+    listed,
+    locate_suite,
+    pairs,
+    parse_params,
+    sanitizers,
+    source_form,
+)
 from kernelyard.cli.problems import find_problem, gather_problem
 from kernelyard.cli.running import RunOptions, run_here, run_there
 from kernelyard.errors import Refused
@@ -40,6 +48,12 @@ Priority = Annotated[int | None, option("Higher goes first. Default: 0.")]
 Label = Annotated[list[str] | None, option("A note on the job.", metavar="NAME=VALUE")]
 Collect = Annotated[list[str] | None, option("Keep the files that match, such as 'out/*'.", metavar="GLOB")]
 Output = Annotated[Path | None, option("Put the job's files here.", metavar="DIR")]
+Sanitize = Annotated[
+    list[str] | None,
+    option(
+        "Run under compute-sanitizer: memcheck, racecheck, initcheck, synccheck or all.", metavar="TOOL,TOOL"
+    ),
+]
 Report = Annotated[Format, option("What to print. Default: text.")]
 Junit = Annotated[Path | None, option("Also write JUnit here.", metavar="FILE")]
 
@@ -78,6 +92,10 @@ def run(
     sustain_s: Annotated[
         float | None, option("Keep each implementation running this long before it is timed.")
     ] = None,
+    profile: Annotated[
+        bool, option("With bench: run the vendor's profiler on one call of each row.", "--profile")
+    ] = False,
+    sanitize: Sanitize = None,
     compile_for: Annotated[
         list[str] | None, option("With test: compile for these GPUs, and run nothing.", metavar="ARCH,ARCH")
     ] = None,
@@ -114,6 +132,8 @@ def run(
         "allow_broken_baseline": allow_broken_baseline,
         "time_wrong": time_wrong,
         "sustain_s": sustain_s,
+        "profile": profile,
+        "sanitize": sanitizers(sanitize),
         "compile_for": listed(compile_for),
         "pytest": None if pytest is None else _split(pytest),
         "timeout_s": timeout_s,
@@ -163,8 +183,10 @@ def submit(
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
     if options.output:  # Tried before the job, whose files would be lost.
-        if not fields.get("collect"):
-            raise Refused("--output needs --collect, which names the files to keep")
+        if not any(map(fields.get, ("collect", "profile", "sanitize"))):
+            raise Refused(
+                "--output needs --collect, which names the files to keep, or --profile or --sanitize"
+            )
         make_writable_dir(options.output, str(options.output))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)

@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kernelyard.report.kernels import kernel_lines
+from kernelyard.report.tools import profile_lines
 from kernelyard.report.wording import cautions, figure, printable, ratio, row_name, subject
 from kernelyard.schema import Job, Row, State, TestResult
 
@@ -51,7 +52,7 @@ def _add_row(suite: Element, job: Job, row: Row) -> None:
         _add_outcome(
             case, "failure", "\n".join([f"regression in {'; '.join(regressions)}", *row.kernel_changes])
         )
-    figures += [*row.kernel_changes, *kernel_lines(row)]
+    figures += [*row.kernel_changes, *kernel_lines(row), *profile_lines(row)]
     if figures:  # Viewers show one case at a time, so each repeats the cautions.
         differs = [f"different work: {row.differs}"] if row.differs else []
         _add(case, "system-out", "\n".join([*cautions(job), *figures, *differs, *row.warnings]))

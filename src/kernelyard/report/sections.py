@@ -7,6 +7,7 @@ from typing import Any
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
 from kernelyard.report.kernels import kernel_tables, target_table
 from kernelyard.report.tables import Tables, mode_order
+from kernelyard.report.tools import profile_tables
 from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, shortened, tally
 from kernelyard.schema import Change, Job, Mode, Row
 
@@ -39,6 +40,7 @@ def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
         blocks += [Heading("Targets"), target_table(tables.rows)]
     elif tables.rows and not modes:
         blocks += [Heading("Checks"), *tables.statuses()]
+    blocks += profile_tables(job.rows)
     blocks += kernel_tables(job.rows)
     blocks += bulleted("Warnings", _grouped((text, row) for row in job.rows for text in row.warnings))
     return blocks + tables.footnotes()

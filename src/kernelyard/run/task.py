@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kernelyard.run.events import Emit
 from kernelyard.run.group import WorkerGroup
@@ -40,3 +40,7 @@ class Task(ABC):
     @abstractmethod
     def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
         """Runs under the lease, if it takes one. Gives the reason why the job fails, if it does."""
+
+    def _perform(self, workers: WorkerGroup, op: str, **args: Any) -> Any:
+        """Has the source's worker do the task's main work. A subclass may put a tool around it."""
+        return workers.ask(workers.versions[0], op, **args)

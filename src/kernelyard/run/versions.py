@@ -10,6 +10,7 @@ from typing import Any
 from kernelyard.builder import project_gpu
 from kernelyard.builder.cache import cache_key
 from kernelyard.builder.project_inputs import outline_digest
+from kernelyard.builder.toolkits import BUILD_VARIABLES
 from kernelyard.errors import blame
 from kernelyard.run.compile_caches import cache_variables, private_cache, shared_cache_variables
 from kernelyard.run.events import Emit, Learned, Noted
@@ -29,15 +30,18 @@ class Builder:
     held: ExitStack
     """Lasts as long as the job."""
     emit: Emit
+    variables: dict[str, str] = field(default_factory=dict)
+    """A task's own, which count as the source's and replace them."""
     _facts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def build(self, name: str, source: Source | None) -> CodeVersion:
         tree, cache_dir = self.launcher.job_dir / name, self.settings.cache_dir
         tree.mkdir()
-        env = _device_variables(self.device) | shared_cache_variables(cache_dir)
+        env = _device_variables(self.device) | shared_cache_variables(cache_dir) | self.variables
         version = CodeVersion(name, tree, env, writable=(cache_dir,))
         if not source:
             return self._with_cache(version, "built in") if self._isolates else version
+        source = source.model_copy(update={"env": source.env | self.variables})
         settings, log, check = self.settings, self.launcher.limits.log.path, self.launcher.limits.checkpoint
         try:
             fetched = fetch(source, tree, uploads=self.uploads, settings=settings, log=log, checkpoint=check)
@@ -46,7 +50,9 @@ class Builder:
         changes = {"changes": "uncommitted"} if fetched.modified else {}
         self._learn(name, digest=fetched.digest, commit=fetched.commit, **changes)
         env |= {"KERNELYARD_MEMORY_LIMIT_MIB": str(settings.memory_limit_mib)} | source.env
-        version = replace(version, env=env | {"KERNELYARD_SOURCE_DIR": str(tree)}, fresh=bool(source.env))
+        version = replace(
+            version, env=env | {"KERNELYARD_SOURCE_DIR": str(tree)}, fresh=_affects_imports(source)
+        )
         # The digest leaves out .git, whose settings can make git run any program.
         origin = [fetched.digest, source.upload, source.files] if self._isolates else fetched.digest
         has_project = any((tree / file).exists() for file in ("setup.py", "pyproject.toml"))
@@ -138,3 +144,7 @@ def _gpu_answers(device: Device) -> dict[str, str]:
         project_gpu.VARIABLE: device.model_dump_json(include={"name", "vendor", "arch", "memory_mib"}),
         "KERNELYARD_BUILD_ARCH": _target(device),
     }
+
+
+def _affects_imports(source: Source) -> bool:
+    return bool(source.env.keys() - BUILD_VARIABLES)

@@ -26,6 +26,7 @@ MAX_FILES, MAX_FILE_BYTES = 500, 256 << 20
 Kind = Literal["bench", "test"]
 Mode = Literal["cold", "hot", "call"]
 Timer = Literal["graph", "profiler", "events", "wall"]
+Sanitizer = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
 Format = Literal["json", "text", "md", "csv", "junit", "svg"]
 Value = bool | int | float | str
 Case = dict[str, Value]
@@ -38,6 +39,7 @@ Variable = Annotated[str, StringConstraints(max_length=256, pattern=r"^[A-Za-z_]
 ListedCase = Annotated[dict[Name, Value], Field(max_length=32)]
 
 MODES: tuple[Mode, ...] = ("cold", "hot", "call")
+SANITIZERS: tuple[Sanitizer, ...] = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 
 NEWER = {"newer": True}
@@ -143,6 +145,10 @@ class Request(Input):
     """For /bench only: time `wrong` rows too. They are not ranked or kept in history, and the job fails."""
     sustain_s: float = Field(default=0, ge=0, le=600)
     """For /bench only: keep each implementation running this long first, so that clocks are a long run's."""
+    profile: bool = False
+    """For /bench only: after timing, run the vendor's profiler on one call of each row."""
+    sanitize: Annotated[list[Growing[Sanitizer]], Field(min_length=1, max_length=16)] | None = None
+    """For /test only: run the suite, `pytest` or `command` under each of these tools of compute-sanitizer."""
     compile_for: Annotated[list[Name], Field(min_length=1, max_length=16)] | None = None
     """For /test only: compile the suite's kernels for these architectures, with no GPU, and run nothing."""
     pytest: Annotated[list[Text], Field(max_length=256)] | None = None
@@ -206,6 +212,12 @@ class Request(Input):
             if any("**" in part and part != "**" for part in PureWindowsPath(pattern).parts):
                 raise ValueError(f"in {pattern!r}, ** must stand alone between slashes, as in out/**/*.csv")
         return [PureWindowsPath(pattern.strip()).as_posix() for pattern in patterns]
+
+    @field_validator("sanitize")
+    @classmethod
+    def _memcheck_first(cls, tools: list[str] | None) -> list[str] | None:
+        """The others take every access to be in bounds."""
+        return tools and [tool for tool in dict.fromkeys([*SANITIZERS, *tools]) if tool in tools]
 
     @field_validator("impls", "modes")
     @classmethod

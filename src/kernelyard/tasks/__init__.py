@@ -10,7 +10,7 @@ from kernelyard.run.task import Task
 from kernelyard.schema import Device, Kind, Request
 from kernelyard.settings import Settings
 from kernelyard.sources import check_source
-from kernelyard.tasks import command, compile_for, pytest, suite
+from kernelyard.tasks import command, compile_for, profile, pytest, sanitize, suite
 
 # A job's task is that of the field that its request sets, or else that of its kind.
 TASKS: dict[str, type[Task]] = {
@@ -20,10 +20,25 @@ TASKS: dict[str, type[Task]] = {
     "bench": suite.TimeSuite,
     "test": suite.CheckSuite,
 }
+# These fields put a vendor's tool to work on one of those tasks.
+WITH_TOOL: dict[str, dict[str, type[Task]]] = {
+    "profile": {"bench": profile.ProfileSuite},
+    "sanitize": {
+        "test": sanitize.SanitizeSuite,
+        "pytest": sanitize.SanitizePytest,
+        "command": sanitize.SanitizeCommand,
+    },
+}
 
 
 def task_for(kind: Kind, request: Request) -> Task:
-    return TASKS[next(_task_fields(request), kind)](request)
+    name = next(_task_fields(request), kind)
+    for field, tasks in WITH_TOOL.items():
+        if getattr(request, field):
+            if name not in tasks:
+                raise Refused(f"{field} goes with {' or '.join(tasks)}, not {name}")
+            return tasks[name](request)
+    return TASKS[name](request)
 
 
 def _task_fields(request: Request) -> Iterator[str]:
@@ -40,6 +55,8 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
     task = task_for(kind, request)
     if request.baseline and kind != "bench" and not task.runs_suite:
         raise Refused("a baseline goes with bench, or with test and compile_for")
+    if request.profile and request.sanitize:
+        raise Refused("profile goes with bench and sanitize with test, so they need a job each")
     for field in ("time_wrong", "sustain_s"):
         if getattr(request, field) and kind != "bench":
             raise Refused(f"{field} is about times, so it goes with bench, not test")

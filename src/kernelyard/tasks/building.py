@@ -14,7 +14,8 @@ def build_to_run(builder: Builder, source: Source | None, words: list[str]) -> C
     version = builder.running(builder.build("source", source), words)
     if builder.device.vendor != "cpu" and may_call_operators(version.tree, " ".join(words)):
         try:
-            builder.emit(Learned({"toolkit": toolkit_at_hand(builder) or _build_operators(builder, version)}))
+            toolkit = toolkit_at_hand(builder, version) or _build_operators(builder, version)
+            builder.emit(Learned({"toolkit": toolkit}))
         except JobStopped as stop:
             if stop.kind is not ErrorKind.BUILD:
                 raise

@@ -31,7 +31,7 @@ class RunCommand(Task):
         [source] = workers.versions
         workers.restart()
         workers.follow(source)
-        status = workers.ask(source, f"{__name__}:execute", words=self.request.command)
+        status = self._perform(workers, f"{__name__}:execute", words=self.request.command)
         emit(Changed({"exit_code": status if status >= 0 else SIGNALLED - status}))
         if workers.watch and not self.request.allow_busy:
             _warn_of_disturbance(workers.watch, emit)

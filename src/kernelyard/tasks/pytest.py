@@ -23,7 +23,7 @@ class RunPytest(Task):
         workers.restart()
         workers.open(source)
         emit(Learned(workers.ask(source, "describe")))
-        workers.ask(source, "kernelyard.worker.tests:run_pytest", args=self.request.pytest, on_event=add)
+        self._perform(workers, "kernelyard.worker.tests:run_pytest", args=self.request.pytest, on_event=add)
         if failed := [test for test in tests if test.outcome in ("failed", "error")]:
             message = f"{len(failed)} of {len(tests)} tests failed; the first is {failed[0].id}"
             return Error(kind=ErrorKind.CHECK, message=message)

@@ -58,17 +58,18 @@ class Tuning:
         """Takes another version's choices, unless they are slower here. Gives whether anything changed."""
         own = self.choices()
         allowed_us = self._time_us(self.function, COMPARING_TURNS) * (1 + PAIRED_COLD_REPEATABILITY)
-        self._take(theirs)
+        self.take(theirs)
         try:
             changed = self.choices() != own
         except Exception:  # What suits their code may not even launch with this.
             changed = False
         if changed and self._time_us(self.function, COMPARING_TURNS) <= allowed_us:
             return True
-        self._take(own)
+        self.take(own)
         return False
 
-    def _take(self, choices: Choices) -> None:
+    def take(self, choices: Choices) -> None:
+        """Call `choices` first, which finds the autotuners."""
         if choices.variants == len(self.variants) and choices.variant != self._index:
             self._index = choices.variant
             self.choices()  # Another variant may launch other kernels.

@@ -1,6 +1,7 @@
 """Checks a suite, or checks and times it, alone or beside a baseline."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from kernelyard.run.events import Changed, Emit, Warned
 from kernelyard.run.group import WorkerGroup
@@ -16,6 +17,7 @@ from kernelyard.tasks.suite.verdict import BaselineBroken, blamed, gate_cautions
 
 @dataclass
 class CheckSuite(Task):
+    measurement: ClassVar[type[Measurement]] = Measurement
     _baseline_fault: str | None = None
 
     def validate(self, device: Device) -> None:
@@ -34,14 +36,21 @@ class CheckSuite(Task):
         return versions
 
     def run(self, workers: WorkerGroup, emit: Emit) -> Error | None:
-        request = self.request
         try:
-            measured = Measurement(workers, request, self._modes(workers, emit), emit).run()
+            measured = self.measurement(workers, self.request, self._modes(workers, emit), emit).run()
         except BaselineBroken as fault:
             self._lose_baseline(f"the baseline cannot be run ({fault})", emit)
             emit(Changed({"rows": []}))  # Figures from two workers and from one do not belong in one table.
             del workers.versions[1:]
             return self.run(workers, emit)
+        return self._conclude(measured, self._verdict(measured))
+
+    def _conclude(self, measured: Measurement, error: Error | None) -> Error | None:
+        """For a task that does more with the rows, under the same lease."""
+        return error
+
+    def _verdict(self, measured: Measurement) -> Error | None:
+        request, workers, emit = self.request, measured.workers, measured.emit
         compared = any(timing.change for row in measured.rows for timing in row.timings.values())
         for caution in gate_cautions(request.max_slowdown, compared and workers.lease.device.vendor == "cpu"):
             emit(Warned(caution))

@@ -6,6 +6,7 @@ import time
 
 from kernelyard.builder import default_target, find_extension
 from kernelyard.builder.cache import content_digest
+from kernelyard.builder.toolkits import BUILD_VARIABLES
 from kernelyard.errors import JobStopped, blame
 from kernelyard.run.events import Emit, Learned, Noted, Warned
 from kernelyard.run.versions import Builder
@@ -23,7 +24,7 @@ def build_version(builder: Builder, name: str, source: Source | None, request: R
         raise blame(error, ErrorKind.SUITE) from error
     if device.vendor == "cpu":
         return version
-    if not source and (toolkit := toolkit_at_hand(builder)):
+    if not source and (toolkit := toolkit_at_hand(builder, version)):
         facts = {"toolkit": toolkit}
     else:
         start = time.monotonic()
@@ -37,10 +38,11 @@ def build_version(builder: Builder, name: str, source: Source | None, request: R
     return version
 
 
-def toolkit_at_hand(builder: Builder) -> str | None:
+def toolkit_at_hand(builder: Builder, version: CodeVersion) -> str | None:
     """That of our built extension. It saves the start of a worker that would only look in the same cache."""
     device = builder.device
-    same_cache = builder.settings.runner == "process"
+    # With its own variables for the compilers, a worker would look for another build.
+    same_cache = builder.settings.runner == "process" and version.env.keys().isdisjoint(BUILD_VARIABLES)
     build = find_extension(default_target(device.vendor, [device.arch])) if same_cache else None
     # Code for an older GPU would run, but slower.
     return build.toolkit_version if build and device.arch in build.archs else None

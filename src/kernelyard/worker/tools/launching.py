@@ -1,5 +1,6 @@
 """The worker's end of a process that runs under a tool."""
 
+import base64
 import json
 import os
 import subprocess
@@ -13,8 +14,10 @@ from typing import Any, BinaryIO
 from kernelyard.builder.vendor_tools import VENDOR_TOOLS, version_of
 from kernelyard.errors import JobStopped
 from kernelyard.schema import ErrorKind
+from kernelyard.worker.protocol import MAX_MESSAGE_BYTES
 
 POLL_S = 0.05
+PIECE_BYTES = MAX_MESSAGE_BYTES // 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,14 @@ def _follow(stream: BinaryIO, process: "subprocess.Popen[bytes]") -> Iterator[di
         running = process.poll() is None
         *lines, unfinished = (unfinished + stream.read()).split(b"\n")
         yield from map(json.loads, lines)
+
+
+def send_file(send_event: Callable[[object], None], name: str, path: Path) -> str:
+    """For the job to keep under `name`, which it gives back."""
+    with path.open("rb") as file:
+        while piece := file.read(PIECE_BYTES):
+            send_event({"file": name, "piece": base64.b64encode(piece).decode()})
+    return name
 
 
 def literal(path: Path) -> str:

@@ -4,15 +4,15 @@ import csv
 import math
 import os
 import re
-import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from kernelyard.errors import JobStopped
 from kernelyard.schema import ErrorKind, KernelProfile, Profile
-from kernelyard.worker.tools.launching import literal, locate, text_of
+from kernelyard.worker.tools.launching import literal, locate, send_file, text_of
 from kernelyard.worker.tools.profiling import MAX_LAUNCHES, RANGE, call_under, require_call
 
 # The set `full` also has rooflines and samples over time, which take more passes.
@@ -42,9 +42,11 @@ DENIED = (
 )
 
 
-def profile(_: object, row: dict[str, Any], stem: str, bandwidth_gbps: float | None) -> Profile:
-    """The report is kept in the working directory, at `stem` plus its suffix."""
-    ncu, kept = locate("ncu"), Path(f"{stem}.ncu-rep")
+def profile(
+    send_event: Callable[[object], None], row: dict[str, Any], stem: str, bandwidth_gbps: float | None
+) -> Profile:
+    """The job keeps the report, as `stem` plus its suffix."""
+    ncu = locate("ncu")
     with tempfile.TemporaryDirectory() as directory:
         report, log = Path(directory, "call.ncu-rep"), Path(directory, "log")
         command = [ncu, *OPTIONS, "--export", literal(report), "--log-file", literal(log)]
@@ -53,10 +55,8 @@ def profile(_: object, row: dict[str, Any], stem: str, bandwidth_gbps: float | N
         require_call("ncu", ending, complaint(said))
         if not report.exists():  # It writes none if the call launches no kernel.
             return Profile(kernels=[], files=[])
-        kernels = read_report(ncu, report)
-        kept.parent.mkdir(exist_ok=True)
-        shutil.copyfile(report, kept)
-    return Profile(kernels=kernels, files=[kept.as_posix()])
+        kept = send_file(send_event, f"{stem}.ncu-rep", report)
+        return Profile(kernels=read_report(ncu, report), files=[kept])
 
 
 def complaint(log: str) -> str:

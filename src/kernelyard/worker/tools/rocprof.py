@@ -2,15 +2,15 @@
 
 import csv
 import math
-import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelyard.errors import JobStopped
 from kernelyard.schema import ErrorKind, KernelProfile, Profile
-from kernelyard.worker.tools.launching import locate, text_of
+from kernelyard.worker.tools.launching import locate, send_file, text_of
 from kernelyard.worker.tools.profiling import MAX_LAUNCHES, RANGE, call_under, require_call
 
 # The L2 cache has too few counters to count reads and writes together, so the process runs twice.
@@ -28,8 +28,10 @@ class Launch:
     counters: dict[str, float] = field(default_factory=dict)
 
 
-def profile(_: object, row: dict[str, Any], stem: str, bandwidth_gbps: float | None) -> Profile:
-    """The tables are kept in the working directory, under names that start with `stem`."""
+def profile(
+    send_event: Callable[[object], None], row: dict[str, Any], stem: str, bandwidth_gbps: float | None
+) -> Profile:
+    """The job keeps the tables, in the folder `stem`."""
     rocprof, passes, files = locate("rocprofv3"), [], []
     for name, counters in PASSES.items():
         with tempfile.TemporaryDirectory() as directory:
@@ -38,9 +40,8 @@ def profile(_: object, row: dict[str, Any], stem: str, bandwidth_gbps: float | N
             require_call("rocprofv3", call_under(command, Path(directory), row))
             # Some versions put them in a folder for the pass.
             tables = {table: path for table in TABLES for path in Path(directory).rglob(f"*{table}.csv")}
+            files += [send_file(send_event, f"{stem}/{name}-{each}.csv", tables[each]) for each in tables]
             passes.append(read_launches({table: text_of(path) for table, path in tables.items()}))
-            Path(stem).parent.mkdir(exist_ok=True)
-            files += [shutil.copyfile(path, f"{stem}-{name}-{table}.csv") for table, path in tables.items()]
     reads, writes = passes
     return Profile(kernels=combine(reads, writes, bandwidth_gbps)[: MAX_LAUNCHES + 1], files=files)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelyard.schema import Finding, Model
-from kernelyard.worker.tools.launching import literal, locate, run_under, text_of
+from kernelyard.worker.tools.launching import literal, locate, run_under, send_file, text_of
 from kernelyard.worker.tools.sanitizer_log import read_log
 
 NAME = "compute-sanitizer"
@@ -47,7 +47,7 @@ def sanitize(
 ) -> Sanitized:
     """Each of `function`'s events goes on as {"part": the event, "findings": those since the last}.
 
-    The log is kept in the working directory, as `keep_as`.
+    The job keeps the log, as `keep_as`.
     """
     program = locate(NAME)
     options, warnings = _options(program, tool)
@@ -56,10 +56,8 @@ def sanitize(
         command = [program, "--tool", tool, *OPTIONS, *options, "--log-file", literal(path)]
         watched = {"tool": tool, "log": str(path), "op": function, "args": args}
         ending = run_under(command, Path(directory), f"{__name__}:watch", watched, send_event, VARIABLES)
-        text = text_of(path)
-    Path(keep_as).parent.mkdir(exist_ok=True)
-    Path(keep_as).write_text(text, encoding="utf-8")
-    log = read_log(tool, text)
+        send_file(send_event, keep_as, path)
+        log = read_log(tool, text_of(path))
     return Sanitized(
         answer=ending.answer,
         findings=log.findings,
