@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install, build, serve, or need a GPU. tests/packaging, containers and service run them.
 NOT_RUN = re.compile(
     r"\b(make|pip|docker|sqlite3|compute-sanitizer|python -m pytest"
-    r"|benchmarks[./]|git archive|kernelyard (serve|node|build|bench peak))\b"
+    r"|benchmarks[./]|git (archive|bisect)|kernelyard (serve|node|build|bench peak))\b"
 )
 
 

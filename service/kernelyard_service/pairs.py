@@ -12,7 +12,8 @@ def _has_equals(text: str) -> str:
     return text
 
 
-Pairs = Annotated[list[Annotated[str, AfterValidator(_has_equals)]], Field(max_length=32)]
+Pair = Annotated[str, AfterValidator(_has_equals)]
+Pairs = Annotated[list[Pair], Field(max_length=32)]
 
 
 def split(pairs: Iterable[str]) -> list[tuple[str, str]]:

@@ -19,6 +19,6 @@ class Question(Selection):
 
 @router.get("/history", response_model=History)
 def history(service: TheService, question: Annotated[Question, Query()]) -> Response:
-    """One case's newest timings, kept apart by model, mode, timer and pairing. Shared GPUs are left out."""
+    """One case's newest timings, and the steps in them. Unlike figures and branches are kept apart."""
     text = render_history(service.histories.find(question), question.format)
     return Response(text, media_type=MEDIA_TYPES[question.format], headers=NO_SNIFFING)

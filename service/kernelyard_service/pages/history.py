@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from pydantic import field_validator
 
-from kernelyard.report.history import tables, title
+from kernelyard.report.history import steps, tables, title
 from kernelyard.schema import MODES
 from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
@@ -27,7 +27,8 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
     history = service.histories.find(search.model_copy(update={"mode": None}))
     modes = [mode for mode in MODES if any(trend.mode == mode for trend in history.trends)]
     search.mode = search.mode if search.mode in modes else next(iter(modes), None)
-    history.trends = [trend for trend in history.trends if trend.mode == search.mode]
+    history = history.model_copy(update={"trends": [t for t in history.trends if t.mode == search.mode]})
+    others = [label for label in search.label if label.partition("=")[0].strip() != "branch"]
     return page(
         http,
         "history.html",
@@ -36,5 +37,7 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
         search=search,
         query=search.model_dump(exclude_defaults=True),
         modes=modes,
+        branches={name: [*others, f"branch={name}"] for name in history.branches},
+        steps=steps(history),
         tables=tables(history),
     )

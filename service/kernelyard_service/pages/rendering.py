@@ -1,5 +1,6 @@
 """What the pages share: templates, headers, addresses, and refusals that are pages too."""
 
+import re
 from collections.abc import Callable, Coroutine
 from itertools import groupby
 from typing import Any
@@ -25,6 +26,10 @@ def address(path: str, **query: object) -> str:
     return f"{path}?{text}" if text else path
 
 
+def _split_at(text: str, words: list[str]) -> list[str]:
+    return re.split(f"({'|'.join(map(re.escape, words))})", text) if words else [text]
+
+
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -34,6 +39,7 @@ _templates = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _templates.globals |= {"address": address, "case_pairs": case_pairs, "cause": cause, "subject": subject}
+_templates.filters["split_at"] = _split_at
 _templates.filters["runs"] = lambda blocks: groupby(blocks, lambda block: type(block).__name__)
 
 

@@ -76,7 +76,7 @@ ended_cookies = sa.Table(
     sa.Column("signature", sa.Text, primary_key=True),
     sa.Column("expiry", sa.Integer, nullable=False),
 )
-# Timings again, by case. Both tables can be made anew from the jobs' results.
+# Timings again, by case. These four tables can be made anew from the jobs' results.
 trends = sa.Table(
     "trends",
     metadata,
@@ -100,7 +100,32 @@ points = sa.Table(
     sa.Column("low_us", sa.Float, nullable=False),
     sa.Column("high_us", sa.Float, nullable=False),
     sa.Column("warnings", sa.Text, nullable=False),  # The row's, as JSON.
+    sa.Column("branch", sa.Text, nullable=False, server_default=""),  # The run's again, for the index.
+    sa.Column("facts", sa.Integer),  # In `row_facts`.
+    sa.Index("ix_points_branch", "trend", "branch", "seq"),
     sqlite_with_rowid=False,
+)
+# What a job's points share.
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),  # In the order in which jobs ended.
+    sa.Column("seq", sa.Integer, nullable=False, unique=True),
+    sa.Column("job", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Text, nullable=False),
+    sa.Column("suite", _Suite, nullable=False),
+    sa.Column("branch", sa.Text, nullable=False),  # Empty if it is not known.
+    sa.Column("commit", sa.Text),
+    sa.Column("modified", sa.Boolean, nullable=False),
+    sa.Column("warnings", sa.Text, nullable=False),  # The job's, as JSON.
+    sa.Index("ix_runs_commit", "suite", "branch", "commit", "modified", "seq"),
+)
+# A row's kernels, tuning and memory, as JSON. They seldom change, so many points share one text.
+row_facts = sa.Table(
+    "row_facts",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False, unique=True),
 )
 
 

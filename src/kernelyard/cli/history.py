@@ -21,11 +21,11 @@ def history(
     mode: Annotated[Mode | None, Option(help="Only this mode.")] = None,
     device: Annotated[str | None, Option(help="Only models whose name has this, such as H100.")] = None,
     label: Labelled = None,
-    limit: Annotated[int, Option(min=1, help="How many of each implementation's newest figures.")] = 20,
+    limit: Annotated[int, Option(min=1, help="How many of each implementation's newest commits.")] = 20,
     format: Annotated[Literal["text", "md", "json"], Option(help="What to print.")] = "text",
     server: Server = None,
 ) -> None:
-    """Print a case's latency across a service's jobs."""
+    """Print a case's latency across a service's jobs, and the commits at which it changed."""
     given, labels = pairs("-p", param), dict(pairs("--label", label))
     case = dict(given)
     for name, value in given:

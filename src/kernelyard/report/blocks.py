@@ -1,6 +1,6 @@
 """The parts of a report that people read. They hold raw text, which each format escapes in its own way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelyard.schema import Case
@@ -32,6 +32,8 @@ class Verbatim:
 @dataclass(frozen=True)
 class Bullets:
     items: list[str]
+    jobs: list[str] = field(default_factory=list)
+    """On a page, each of these ids leads to its job wherever an item has it."""
 
 
 @dataclass(frozen=True)

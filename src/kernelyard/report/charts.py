@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from kernelyard.report.drawing import MAX_TICKS, TICK_LENGTH, Curve, Mark, Panel, Scale, draw
-from kernelyard.report.history import commit_name, comparable, timeline, title, trend_name
+from kernelyard.report.history import commit_name, comparable, identity, timeline, title, trend_name
 from kernelyard.report.tables import TIMERS, Line, Tables, case_of
 from kernelyard.report.wording import case_name, cautions, headline
 from kernelyard.schema import Case, History, Job, Mode, Trend
@@ -59,12 +59,18 @@ def _axis(cases: list[Case], names: list[str]) -> tuple[Scale, list[tuple[float,
 
 def _jobs(name: str, trends: list[Trend]) -> Panel:
     jobs = timeline(trends)
-    places = {point.job: x for x, point in enumerate(jobs)}
-    curves = {
+    places = {identity(point): x for x, point in enumerate(jobs)}
+    curves: dict[Curve, list[Mark]] = {
         Curve(trend_name(trend), trend.impl, "unlike" if trend.differs else "plain"): [
-            Mark(places[point.job], point.median_us, point.low_us, point.high_us) for point in trend.points
+            Mark(places[identity(point)], point.median_us, point.low_us, point.high_us)
+            for point in trend.points
         ]
         for trend in trends
     }
     ticks = [commit_name(point, 7) or f"{point.created_at:%m-%d %H:%M}" for point in jobs]
-    return Panel(name, "jobs, oldest first", "jobs", dict(enumerate(ticks)), curves)
+    for trend in trends:
+        for step in trend.steps:
+            if x := places.get(identity(step)):
+                marks = curves.setdefault(Curve("step", "", "step"), [])
+                marks.append(Mark(x - 0.5, (step.before_us + step.after_us) / 2))
+    return Panel(name, "commits, oldest first", "jobs", dict(enumerate(ticks)), curves)

@@ -42,6 +42,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "unlike": {"linestyle": "--", "marker": "s"},
     "baseline": {"linestyle": ":", "marker": "o", "markerfacecolor": "white"},
     "ceiling": {"linestyle": "-.", "marker": "_", "color": "0.35"},
+    "step": {"linestyle": "", "marker": "D", "markersize": 8, "markerfacecolor": "none", "color": "black"},
 }
 _drawing = threading.Lock()  # Matplotlib's settings and fonts belong to the whole process.
 
@@ -57,7 +58,7 @@ class Curve(NamedTuple):
     label: str
     impl: str
     """Chooses the colour."""
-    style: Literal["plain", "unlike", "baseline", "ceiling"]
+    style: Literal["plain", "unlike", "baseline", "ceiling", "step"]
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,9 @@ def _time_axis(axes: Axes, name: Literal["x", "y"], panel: Panel) -> None:
         axes.set(**{f"{name}scale": "log", f"{name}lim": (least / 2, most * 1.3)})
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
     else:
-        axes.set(**{f"{name}lim": (0, most * 1.1)})
+        # From zero, a step of a few percent could not be seen.
+        low, high = (least * 0.95, most * 1.05) if panel.scale == "jobs" else (0, most * 1.1)
+        axes.set(**{f"{name}lim": (low, high)})
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.minorticks_off()
     axes.grid(color="0.92")

@@ -1,17 +1,17 @@
-"""A case's history: a table for each set of figures that can be compared, with a line for each job."""
+"""A case's history: its steps, then a table for each set of comparable figures, with a line a commit."""
 
 import re
 from itertools import groupby
 from typing import Literal
 
-from kernelyard.report.blocks import Block, Cell, Heading, Paragraph, Table
+from kernelyard.report.blocks import Block, Bullets, Cell, Heading, Paragraph, Table
 from kernelyard.report.layout import names_of
 from kernelyard.report.markdown import as_markdown
 from kernelyard.report.sections import bulleted
 from kernelyard.report.tables import TIMERS, mode_order
 from kernelyard.report.text import as_text
 from kernelyard.report.wording import case_name, figure
-from kernelyard.schema import Case, History, Point, Trend
+from kernelyard.schema import Case, History, Point, Step, Trend
 
 NO_MATCH = (
     "No timings match. Check the suite, each parameter's one value, and any implementation, mode, device "
@@ -25,9 +25,9 @@ def render_history(history: History, format: Literal["json", "text", "md", "svg"
         case "json":
             return history.model_dump_json() + "\n"
         case "text":
-            return as_text([Heading(title(history), level=1), *tables(history)])
+            return as_text([Heading(title(history), level=1), *steps(history), *tables(history)])
         case "md":
-            return as_markdown([Heading(title(history), level=1), *tables(history)])
+            return as_markdown([Heading(title(history), level=1), *steps(history), *tables(history)])
         case "svg":
             from kernelyard.report.charts import history_chart  # Slow to import.
 
@@ -37,6 +37,29 @@ def render_history(history: History, format: Literal["json", "text", "md", "svg"
 def title(history: History) -> str:
     case = case_name(history.cases[0]) if len(history.cases) == 1 else ""
     return f"History: {history.suite}{f' ({case})' if case else ''}"
+
+
+def steps(history: History) -> list[Block]:
+    """The newest of each table first. Each is a sentence, because what changed is too long for a cell."""
+    blocks: list[Block] = []
+    for name, trends in comparable(history).items():
+        found = [(trend, step) for trend in trends for step in reversed(trend.steps)]
+        if found:
+            links = [job for _, step in found for job in (step.previous_job, step.job)]
+            blocks += [Paragraph(f"{name}:"), Bullets([_sentence(*each) for each in found], links)]
+    return [Heading("Steps"), *(blocks or [Paragraph("None was found.")])] if history.trends else []
+
+
+def _sentence(trend: Trend, step: Step) -> str:
+    size = f"{abs(step.ratio - 1):.1%} {'slower' if step.ratio > 1 else 'faster'}"
+    place = f"{commit_name(step, 12)} (job {step.job})" if step.commit else f"job {step.job}"
+    previous = f"job {step.previous_job}"
+    previous = f"{_short(step.previous_commit, 12)} ({previous})" if step.previous_commit else previous
+    changes = "; ".join(step.changes) or "nothing that is recorded"
+    return (
+        f"{trend_name(trend)}: {size} at {place}, {figure(step.before_us)} → {figure(step.after_us)} µs. "
+        f"Changed since {previous}: {changes}."
+    )
 
 
 def tables(history: History) -> list[Block]:
@@ -54,18 +77,21 @@ def tables(history: History) -> list[Block]:
 
     blocks: list[Block] = []
     for name, trends in comparable(history).items():
-        columns = [{point.job: point for point in trend.points} for trend in trends]
+        columns = [{identity(point): point for point in trend.points} for trend in trends]
         rows = [
             [
                 Cell(commit_name(point, 12) or "-"),
-                *(cell(column.get(point.job)) for column in columns),
+                *(cell(column.get(identity(point))) for column in columns),
                 Cell(f"{point.created_at:%Y-%m-%d %H:%M}"),
-                Cell(point.job, link=point.job),
+                Cell(point.job, f"+{len(point.jobs) - 1}" if point.jobs[1:] else "", link=point.job),
             ]
             for point in reversed(timeline(trends))
         ]
         header = [Cell(text) for text in ("commit", *map(trend_name, trends), "created (UTC)", "job")]
         blocks += [Heading(name), Table("median µs", header, rows)]
+    shown = {trend.branch or "" for trend in history.trends}
+    others = [f"branch={name}" for name in history.branches if name not in shown]
+    blocks += bulleted("Other branches, which these labels select", others)
     return blocks + bulleted("Warnings", [f"{mark} {text}" for text, mark in notes.items()])
 
 
@@ -82,22 +108,38 @@ def comparable(history: History) -> dict[str, list[Trend]]:
 
     def name(trend: Trend) -> str:
         company = "beside a baseline" if trend.paired else "alone"
-        return f"{trend.device}: {trend.mode}, by {TIMERS.get(trend.timer, trend.timer)}, {company}"
+        branch = f", branch {trend.branch}" if trend.branch else ""
+        return f"{trend.device}{branch}: {trend.mode}, by {TIMERS.get(trend.timer, trend.timer)}, {company}"
 
-    ordered = sorted(history.trends, key=lambda t: (t.device, mode_order(t.mode), t.timer, t.paired))
+    branches = list(dict.fromkeys(trend.branch for trend in history.trends))
+    ordered = sorted(
+        history.trends,
+        key=lambda t: (branches.index(t.branch), t.device, mode_order(t.mode), t.timer, t.paired),
+    )
     return {text: list(trends) for text, trends in groupby(ordered, name)}
 
 
 def timeline(trends: list[Trend]) -> list[Point]:
-    """One point for each job, oldest first."""
-    by_job = {point.job: point for trend in trends for point in trend.points}
-    return sorted(by_job.values(), key=lambda point: point.created_at)
+    """One point for each commit, oldest first."""
+    distinct = {identity(point): point for trend in trends for point in trend.points}
+    return sorted(distinct.values(), key=lambda point: point.created_at)
 
 
-def commit_name(point: Point, digits: int) -> str:
-    """A hash is shortened, but not a label such as a tag. The suffix is the one of `git describe`."""
-    name = point.commit or ""
-    return (name[:digits] if re.fullmatch("[0-9a-f]{13,}", name) else name) + "-dirty" * point.modified
+def identity(point: Point | Step) -> str:
+    """The same for every implementation, though a commit's jobs may each have run only some of them."""
+    # An older service gives a point for each job, and no `jobs`.
+    merged = point.commit and not point.modified and (isinstance(point, Step) or point.jobs)
+    return f"commit {point.commit}" if merged else point.job
+
+
+def commit_name(point: Point | Step, digits: int) -> str:
+    """The suffix is the one of `git describe`."""
+    return _short(point.commit or "", digits) + "-dirty" * point.modified
+
+
+def _short(commit: str, digits: int) -> str:
+    """A hash is shortened, but not a label such as a tag."""
+    return commit[:digits] if re.fullmatch("[0-9a-f]{13,}", commit) else commit
 
 
 def trend_name(trend: Trend) -> str:

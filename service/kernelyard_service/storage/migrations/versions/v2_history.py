@@ -1,12 +1,7 @@
-"""Timings by case, filled from the jobs that are already stored."""
-
-import logging
+"""Timings by case. Revision 4 fills them in."""
 
 import sqlalchemy as sa
 from alembic import op
-
-from kernelyard.schema import Job
-from kernelyard_service.storage.history import record
 
 revision = "2"
 down_revision = "1"
@@ -32,10 +27,3 @@ def upgrade() -> None:
         sa.Column("warnings", sa.Text, nullable=False),
         sqlite_with_rowid=False,
     )
-    # `record` writes today's tables: a later revision that changes them must take this filling over.
-    connection = op.get_bind()
-    ended = sa.text("SELECT result FROM jobs WHERE kind = 'bench' AND result IS NOT NULL ORDER BY seq")
-    for done, result in enumerate(connection.scalars(ended), 1):
-        record(connection, Job.model_validate_json(result))
-        if done % 10_000 == 0:
-            logging.getLogger("kernelyard_service").info("upgrading the store: %d jobs indexed", done)
