@@ -131,8 +131,8 @@ def test_what_a_kernel_prints_cannot_corrupt_the_result(node):
 
 @pytest.mark.slow
 def test_a_node_outlives_its_fork_server(node):
-    kill_grandparent = "import psutil; psutil.Process().parent().parent().kill()"
-    assert run(node, "test", source=source(prelude=kill_grandparent, add="pass"))[0].state == "passed"
+    kill_it = "import psutil; psutil.Process().parents()[2].kill()"
+    assert run(node, "test", source=source(prelude=kill_it, add="pass"))[0].state == "passed"
     assert run(node, "test", source=source(add="pass"))[0].state == "passed"
 
 

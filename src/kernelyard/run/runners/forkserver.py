@@ -9,7 +9,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from kernelyard.run.runners.supervisor import supervise
+from kernelyard.run.runners.supervisor import supervise_under_guard
 
 
 def preload() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 os.dup2(os.open(os.devnull, os.O_RDONLY), control.detach())
-                supervise(lifeline)
+                supervise_under_guard(lifeline)
             except BaseException:
                 traceback.print_exc()
             finally:

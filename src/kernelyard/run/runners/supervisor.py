@@ -2,7 +2,6 @@
 limit, or when the socket to the job closes. The kernel closes that however the job's process dies.
 """
 
-import ctypes
 import json
 import os
 import select
@@ -14,18 +13,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-import psutil
+from kernelyard.run.runners.descendants import (
+    PR_SET_PDEATHSIG,
+    adopt_orphans,
+    kill_all,
+    prctl,
+    reap,
+    use_more_than,
+)
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 MEMORY_POLL_S = 0.2
 
-_prctl = ctypes.CDLL(None).prctl
+
+def supervise_under_guard(lifeline: socket.socket) -> None:
+    """Forks the supervisor, and kills what it leaves if it is killed itself.
+
+    The job takes the worker for gone only once the socket closes, and this process keeps it open till then.
+    """
+    adopt_orphans()
+    if (supervisor := os.fork()) == 0:
+        return supervise(lifeline)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.waitpid(supervisor, 0)
+    kill_all({})
 
 
 def supervise(lifeline: socket.socket) -> None:
     with lifeline.makefile("rb") as stream:
         order = json.loads(stream.readline())
-    _prctl(PR_SET_CHILD_SUBREAPER, 1)  # Daemons are handed to us, not to init, so they stay in the tree.
+    adopt_orphans()
     log = os.open(order["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     if (worker := os.fork()) == 0:
         lifeline.close()
@@ -38,26 +54,21 @@ def supervise(lifeline: socket.socket) -> None:
 
     statuses: dict[int, int] = {}
     out_of_memory = False
-    while _reap(statuses) and worker not in statuses and not out_of_memory:
+    while reap(statuses) and worker not in statuses and not out_of_memory:
         ready = select.select([lifeline, wakeup], [], [], MEMORY_POLL_S)[0]
         if lifeline in ready:
             break
         if ready:
             wakeup.recv(4096)
-        out_of_memory = _private_mib() > order["memory_limit_mib"]
-    while _reap(statuses):
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
-        if select.select([wakeup], [], [], 0.05)[0]:
-            wakeup.recv(4096)
+        out_of_memory = use_more_than(order["memory_limit_mib"])
+    kill_all(statuses)
     _report(lifeline, status=statuses[worker], out_of_memory=out_of_memory)
 
 
 def _become_worker(order: dict[str, Any], log: int) -> NoReturn:
     try:
         os.setsid()
-        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         with suppress(OSError):  # If the host runs out of memory first, the worker goes, not the service.
             Path("/proc/self/oom_score_adj").write_text("1000")
         os.dup2(log, 1)
@@ -75,25 +86,6 @@ def _become_worker(order: dict[str, Any], log: int) -> NoReturn:
         traceback.print_exc()
     finally:
         os._exit(1)
-
-
-def _reap(statuses: dict[int, int]) -> bool:
-    """Collects the children that have ended, and says whether any is left."""
-    try:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _private_mib() -> int:
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            memory = process.memory_info()
-            total += memory.rss - memory.shared
-    return total >> 20
 
 
 def _report(lifeline: socket.socket, **message: Any) -> None:
