@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from kernelyard.errors import Refused
+from kernelyard.gpus.inventory import require_enough
 from kernelyard.report.ranking import add_ranks
 from kernelyard.run.events import snapshot
 from kernelyard.schema import Job, Kind, Request, State
@@ -49,6 +50,7 @@ class Service:
         if not (devices := self.fleet.devices()):
             raise Unable("no node has joined yet")
         validate(kind, request, devices, self.settings)
+        require_enough(request.gpus, request.device, [node.devices for node in self.fleet.nodes.values()])
         for upload in uploads_of(request):
             self._use_upload(upload)
         job, ticket = self.store.add(job, key, self.settings.max_queued)
@@ -107,9 +109,16 @@ class Service:
         if shortage := disk_shortage(self.settings):
             raise Unable(shortage)
 
-    def check_health(self) -> None:
+    def check_health(self) -> dict[str, str]:
+        """Gives the nodes that are set aside, each with why. Raises `Unable` if that leaves none."""
         self.check_open()
         self._database.probe()
+        set_aside = self.fleet.set_aside()
+        if set_aside and all(
+            name in set_aside or not node.connected for name, node in self.fleet.nodes.items()
+        ):
+            raise Unable("; ".join(f"node {name} is set aside: {why}" for name, why in set_aside.items()))
+        return set_aside
 
     def prune(self) -> None:
         with self.scheduler.lock:
@@ -149,7 +158,7 @@ class Service:
             if ticket and job.state == State.QUEUED:
                 job.place = placement.place(ticket, rivals(ticket.selector))
                 if not active:
-                    job.waiting = reason(ticket.selector)
+                    job.waiting = reason(ticket.selector, ticket.gpus)
             return job
 
         with self.scheduler.lock:

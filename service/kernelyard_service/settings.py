@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError
 
 from kernelyard.errors import Refused
+from kernelyard.run.fitness import MIN_FREE_MIB
 from kernelyard.settings import Settings
 
 MIB = 1 << 20
@@ -25,8 +26,10 @@ class ServiceSettings(Settings):
     """Jobs of one priority that are started for each device: one runs while the others build."""
     drain_s: float = Field(default=5, ge=0)
     """After SIGTERM, how long running jobs get to finish before they are put back in the queue."""
-    min_free_mib: int = Field(default=64, ge=0)
-    """With less free disk, no job is accepted or started, which leaves room for running jobs to end."""
+    min_free_mib: int = Field(default=MIN_FREE_MIB, ge=0)
+    """With less free disk, a service takes no job and a node is set aside, so that running jobs can end."""
+    repair_wait_s: float = Field(default=30, ge=0)
+    """How long a job waits when every node that could run it is set aside. Then it ends as an error."""
     log_budget_mib: int = Field(default=2048, ge=0)
     """The disk that jobs' logs may take."""
     file_budget_mib: int = Field(default=4096, ge=0)
@@ -74,6 +77,10 @@ class ServiceSettings(Settings):
     @property
     def files(self) -> Path:
         return self.state_dir / "files"
+
+    @property
+    def attempts(self) -> Path:
+        return self.state_dir / "attempts"
 
     def files_of(self, job_id: str) -> Path:
         return self.files / job_id

@@ -6,17 +6,19 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
-from kernelyard.errors import Cancelled, blame
+from kernelyard.errors import Cancelled, JobStopped, blame
 from kernelyard.gpus import Leases
 from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
 from kernelyard.run.engine import RUNNING, Engine
 from kernelyard.run.events import Changed, Emit, Event, FileMade, Learned, Noted, Warned, apply, snapshot
 from kernelyard.run.files import Files
+from kernelyard.run.fitness import MIN_FREE_MIB, Fitness, tail_of
 from kernelyard.run.limits import JobLog, Limits
 from kernelyard.run.peaks import PROBES, Peaks
 from kernelyard.run.runners.base import Runner
@@ -31,7 +33,7 @@ UPDATE_S = 0.25
 class Node:
     """Safe to share among threads. Raises Refused if the machine is not fit to run jobs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, min_free_mib: int = MIN_FREE_MIB) -> None:
         self._settings = settings
         require_writable(settings.cache_dir, "cache")
         require_writable(settings.work_dir, "work")
@@ -40,6 +42,7 @@ class Node:
         self.devices = self._leases.inventory.devices
         self._peaks = Peaks(settings.cache_dir)
         self._runner = _make_runner(settings, self.devices)
+        self._fitness = Fitness(settings, self._runner, min_free_mib)
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +51,15 @@ class Node:
         self._runner.close()
 
     def statuses(self) -> list[DeviceStatus]:
-        return self._peaks.added_to(self._leases.statuses())
+        statuses = self._peaks.added_to(self._leases.statuses())
+        if trouble := self.trouble():
+            aside = {"idle": False, "reason": f"its node is set aside: {trouble}", "set_aside": trouble}
+            return [status.model_copy(update=aside) for status in statuses]
+        return statuses
+
+    def trouble(self) -> str | None:
+        """Why it cannot run jobs now, such as a full disk."""
+        return self._fitness.trouble()
 
     def run(
         self,
@@ -82,6 +93,8 @@ class Node:
                 job_log.note(traceback.format_exc())
             error = Error(kind=stop.kind, message=str(stop))
         state = ErrorKind(error.kind).state if error else state
+        if error:  # Its directory is gone, which may have made room.
+            self._fitness.look_again()
         apply(job, Changed({"state": state, "error": error, "waiting": None, "ended_at": now()}))
         add_ranks(job)
         job_log.trim()
@@ -106,12 +119,33 @@ class Node:
             engine = Engine(
                 self._settings, self._leases, self._runner, self._peaks, job_dir, uploads, limits, pass_on
             )
+            own_up = partial(self._own_up, job, limits.log.path, self._fitness.cache_identity())
             try:
-                return engine.run(
+                error = engine.run(
                     task, task_for("bench", PROBES), f"job {job.id}", job.created_at.timestamp()
                 )
+            except Cancelled:
+                raise
+            except Exception as fault:
+                own_up(Error(kind=blame(fault).kind, message=str(fault)))
+                raise
             finally:  # What a failed job wrote may explain its failure.
                 kept.collect(job_dir / "source", job.request.collect, running_since)
+            if error or job.request.baseline:  # A row passes if its baseline is broken.
+                own_up(error)
+            return error
+
+    def _own_up(self, job: Job, log: Path, cache_identity: str | None, error: Error | None) -> None:
+        """Raises if the machine failed under the job, whose verdict then says nothing of its code."""
+        if error and ErrorKind(error.kind).state is State.ERROR:
+            return
+        messages = [row.detail or "" for row in job.rows] + ([error.message] if error else [])
+        if error and error.kind in (ErrorKind.BUILD, ErrorKind.SOURCE, ErrorKind.BASELINE):
+            messages.append(tail_of(log))
+        if fault := self._fitness.fault(cache_identity, log, messages):
+            raise JobStopped(
+                ErrorKind.SERVICE, f"{fault}; the job had failed: {error.message}" if error else fault
+            )
 
 
 def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:

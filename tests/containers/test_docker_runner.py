@@ -125,6 +125,26 @@ def test_an_amd_gpu_is_its_two_device_files(runner, launch, engine, settings, mo
     assert process.pid == config["State"]["Pid"]
 
 
+def test_several_amd_gpus_are_each_a_device_file(runner, launch, engine, settings, monkeypatch):
+    monkeypatch.setattr(module, "KFD", "/dev/null")
+    first, second = (
+        Device(uuid=uuid, name="stand-in", vendor="rocm", arch="gfx950", render_node=node)
+        for uuid, node in (("5", "/dev/zero"), ("2", "/dev/full"))
+    )
+    runner.start(launch(SLEEP, gpu=first, other_gpus=(second,)))
+    config = engine.api.inspect_container(containers(engine, settings.state_dir)[0].id)
+    devices = [device["PathOnHost"] for device in config["HostConfig"]["Devices"]]
+    assert devices == ["/dev/null", "/dev/zero", "/dev/full"]
+    assert "ROCR_VISIBLE_DEVICES=1,0" in config["Config"]["Env"]
+
+
+def test_several_nvidia_gpus_are_one_request():
+    gpus = [Device(uuid=f"GPU-{n}", name="stand-in", vendor="cuda", arch="sm_90") for n in "ab"]
+    [request] = module._gpu_options(gpus)["device_requests"]
+    assert request.device_ids == ["GPU-a", "GPU-b"]
+    assert set(module._visibility(gpus).values()) == {"GPU-a,GPU-b"}
+
+
 def test_a_gpu_that_the_engine_cannot_give_is_an_error(runner, launch, engine, settings):
     gpu = Device(uuid="GPU-absent", name="stand-in", vendor="cuda", arch="sm_90")
     with pytest.raises(JobStopped, match=r"could be started.*(gpu|GPU)"):
@@ -270,7 +290,7 @@ def test_no_container_outlives_a_restart(server, engine):
 )
 def test_a_missing_image_or_engine_is_an_error(tmp_path, variables, message):
     env = {name: value.format(tmp_path) for name, value in variables.items()}
-    with Server(tmp_path, "--runner", "docker", env=env) as server:
+    with Server(tmp_path, "--runner", "docker", env=env, repair_wait_s=0) as server:
         job = server.job(server.submit(CPU_JOB, "bench"), wait=120)
     assert job.state == "error"
     assert message in job.error.message

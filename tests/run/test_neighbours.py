@@ -116,7 +116,9 @@ def test_a_build_for_an_older_gpu_does_not_save_the_job_its_own(rig, monkeypatch
     monkeypatch.setattr(
         Worker,
         "ask",
-        lambda worker, op, **args: {"toolkit": "rebuilt"} if op == "build" else ask(worker, op, **args),
+        lambda worker, op, **args: (
+            {"facts": {"toolkit": "rebuilt"}} if op == "build" else ask(worker, op, **args)
+        ),
     )
     job = rig.run(source=None, suite="rmsnorm", impls=["torch"], params={"hidden": [8], "batch": [1]})
     assert (job.state, job.environment["toolkit"]) == ("passed", toolkit)

@@ -31,7 +31,7 @@ def metrics(service: TheService) -> Response:
 
 
 @public.get("/healthz")
-def health(service: TheService) -> dict[str, str]:
-    """503 unless the store takes writes and the scheduler runs."""
-    service.check_health()
-    return {"status": "ok"}
+def health(service: TheService) -> dict[str, str | dict[str, str]]:
+    """503 unless the store takes writes, the scheduler runs, and not every node is set aside."""
+    set_aside = service.check_health()
+    return {"status": "degraded", "set_aside": set_aside} if set_aside else {"status": "ok"}

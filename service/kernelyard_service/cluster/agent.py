@@ -166,7 +166,7 @@ def join(address: str, **overrides: Any) -> None:
             asyncio.get_running_loop().add_signal_handler(signum, serving.cancel)
         await asyncio.wait([serving])
 
-    with Node(settings) as node:
+    with Node(settings, settings.min_free_mib) as node:
         agent = Agent(node, settings)
         with regularly(agent.prune, settings.prune_every_s):
             asyncio.run(until_signalled(agent))

@@ -37,6 +37,9 @@ class RemoteNode:
             return self._statuses
         return [DeviceStatus(**dict(d), idle=False, reason="its node is not connected") for d in self.devices]
 
+    def trouble(self) -> str | None:
+        return next((status.set_aside for status in self.statuses()), None)
+
     def update(self, description: dict[str, Any]) -> None:
         self._statuses = [DeviceStatus.model_validate(status) for status in description["statuses"]]
         self.devices = [Device.model_validate(status) for status in description["statuses"]]

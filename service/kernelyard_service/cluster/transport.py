@@ -13,7 +13,7 @@ from distributed.security import Security
 from kernelyard.errors import Refused
 
 DEFAULT_PORT = 8786
-CALLS_VERSION = 2
+CALLS_VERSION = 3
 """Of what the service and a node say to each other. Raise it when that changes."""
 NO_DASHBOARD: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 """Dask always opens an HTTP port. Ours is on loopback and has no routes."""

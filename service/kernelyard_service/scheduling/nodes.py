@@ -8,6 +8,7 @@ from typing import Protocol
 import kernelyard.node
 from kernelyard.errors import Refused
 from kernelyard.gpus import match
+from kernelyard.gpus.inventory import groups_of
 from kernelyard.run.events import Emit
 from kernelyard.schema import Device, DeviceStatus, Job
 from kernelyard_service.settings import ServiceSettings
@@ -28,6 +29,9 @@ class Node(Protocol):
 
     def statuses(self) -> list[DeviceStatus]: ...
 
+    def trouble(self) -> str | None:
+        """Why it cannot run jobs now, and so is set aside."""
+
     def run(
         self, job: Job, *, log: Path, uploads: Path, files: Path, cancel: threading.Event, on_event: Emit
     ) -> Job:
@@ -38,7 +42,7 @@ class LocalNode(kernelyard.node.Node):
     connected = True
 
     def __init__(self, settings: ServiceSettings) -> None:
-        super().__init__(settings)
+        super().__init__(settings, settings.min_free_mib)
         self.name = settings.node_name
 
 
@@ -62,9 +66,21 @@ class Fleet:
         nodes = self.nodes.values()
         return [status.model_copy(update={"node": node.name}) for node in nodes for status in node.statuses()]
 
+    def set_aside(self) -> dict[str, str]:
+        """The nodes that cannot run jobs now, each with why."""
+        return {name: trouble for name, node in self.nodes.items() if (trouble := node.trouble())}
+
     def targets(self, selector: str) -> list[Target]:
+        return [target for group in self.groups(selector, 1) for target in group]
+
+    def groups(self, selector: str, count: int) -> list[list[Target]]:
+        """The sets of devices from each of which a job could have `count`."""
         try:
             wanted = match(selector, self.devices())
         except Refused:
             return []
-        return [Target(node, d.uuid) for node in self.nodes.values() for d in node.devices if d in wanted]
+        return [
+            [Target(node, device.uuid) for device in group]
+            for node in self.nodes.values()
+            for group in groups_of(count, [device for device in node.devices if device in wanted])
+        ]

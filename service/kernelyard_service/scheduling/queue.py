@@ -10,6 +10,8 @@ from typing import Self
 from kernelyard.schema import Job, Request
 from kernelyard.tasks import task_for
 
+Line = tuple[str, bool, int, tuple[str, ...]]
+
 _rank = attrgetter("rank")
 
 
@@ -28,6 +30,9 @@ class Ticket:
     uploads: tuple[str, ...]
     deaths: int
     allow_busy: bool = False
+    gpus: int = 1
+    failed_on: tuple[str, ...] = ()
+    """The node of each attempt that ended as an error."""
     since: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -35,22 +40,22 @@ class Ticket:
         request = job.request
         uploads = tuple(uploads_of(request))
         selector = task_for(job.kind, request).selector
-        return cls(job.id, seq, request.priority, selector, uploads, deaths, request.allow_busy)
+        return cls(job.id, seq, request.priority, selector, uploads, deaths, request.allow_busy, request.gpus)
 
     @property
     def rank(self) -> tuple[int, int]:
         return -self.priority, self.seq
 
     @property
-    def line(self) -> tuple[str, bool]:
-        return self.selector, self.allow_busy
+    def line(self) -> Line:
+        return self.selector, self.allow_busy, self.gpus, self.failed_on
 
 
 class Queue:
     """A line for each choice of devices, so that a job for a busy device holds up no other line."""
 
     def __init__(self) -> None:
-        self.lines: dict[tuple[str, bool], list[Ticket]] = {}
+        self.lines: dict[Line, list[Ticket]] = {}
         self._by_id: dict[str, Ticket] = {}
 
     def __len__(self) -> int:
@@ -75,5 +80,5 @@ class Queue:
 
     def ahead(self, ticket: Ticket, selectors: Collection[str]) -> int:
         """How many jobs with those selectors go before this one."""
-        lines = (line for (selector, _), line in self.lines.items() if selector in selectors)
+        lines = (line for (selector, *_), line in self.lines.items() if selector in selectors)
         return sum(bisect.bisect_left(line, ticket.rank, key=_rank) for line in lines)

@@ -1,5 +1,6 @@
 """Takes jobs from the queue to nodes, and their results to the store."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -10,7 +11,9 @@ from typing import TypeVar
 
 from kernelyard.run.events import Event, Learned, apply
 from kernelyard.schema import Error, ErrorKind, Job, State, now
+from kernelyard.sources import upload_path
 from kernelyard_service.errors import Unable
+from kernelyard_service.scheduling.attempts import Attempts
 from kernelyard_service.scheduling.nodes import Fleet, NodeLost, Target
 from kernelyard_service.scheduling.placement import ActiveJob, Placement
 from kernelyard_service.scheduling.queue import Ticket
@@ -25,6 +28,7 @@ TICK_S = 1
 """For deadlines, and for trying the store again. Jobs start on events."""
 HALT_S = 10
 """The time that a node gets to stop a job."""
+NODE_FAULTS = (ErrorKind.SERVICE, ErrorKind.DEVICE)
 
 
 class Scheduler:
@@ -36,6 +40,8 @@ class Scheduler:
         """Guards the placement. It is never held across I/O."""
         self.stopping = False
         self._store, self._fleet, self._settings, self._on_end = store, fleet, settings, on_end
+        self._attempts = Attempts(settings.attempts)
+        self._set_aside_at: dict[str, float] = {}
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="scheduler", daemon=True)
 
@@ -99,13 +105,20 @@ class Scheduler:
             self._wake.wait(TICK_S)
 
     def _dispatch(self) -> None:
-        nodes = self._fleet.nodes.values()
-        choosing = len(nodes) > 1 and len(self.placement.queue) > 0
-        statuses = {Target(node, s.uuid): s for node in nodes for s in node.statuses()} if choosing else {}
-        shortage = disk_shortage(self._settings)  # Or each job in turn would start, and end as an error.
         with self.lock:
-            self.placement.statuses, self.placement.paused = statuses, shortage
-            while not self.stopping and (active := self.placement.take()):
+            waiting = len(self.placement.queue)
+        nodes = self._fleet.nodes.values()
+        choosing = len(nodes) > 1 and waiting
+        statuses = {Target(node, s.uuid): s for node in nodes for s in node.statuses()} if choosing else {}
+        # Or each job in turn would start, and end as an error.
+        shortage, set_aside = disk_shortage(self._settings), self._fleet.set_aside() if waiting else {}
+        for name in set_aside.keys() - self._set_aside_at.keys():
+            logger.warning("node %s is set aside: %s", name, set_aside[name])
+        self._set_aside_at = {name: self._set_aside_at.get(name, time.monotonic()) for name in set_aside}
+        with self.lock:
+            placement = self.placement
+            placement.statuses, placement.paused, placement.set_aside = statuses, shortage, set_aside
+            while waiting and not self.stopping and (active := placement.take()):
                 name = active.ticket.id
                 threading.Thread(target=self._see_through, args=(active,), name=name, daemon=True).start()
 
@@ -116,10 +129,27 @@ class Scheduler:
             hopeless = [each for each in self.placement.queue if each.since < cutoff or each.deaths >= tries]
         for ticket in hopeless:
             with self.lock:
-                why = self.placement.reason(ticket.selector)
+                why = self.placement.reason(ticket.selector, ticket.gpus)
             busy = Error(kind=ErrorKind.BUSY, message=f"gave up after {patience:g} s in the queue: {why}")
             error = self._died(ticket) if ticket.deaths >= tries else busy
             self.end(self._store.get(ticket.id), State.ERROR, error)
+        for ticket, why in self._stranded():
+            self.end(self._store.get(ticket.id), State.ERROR, Error(kind=ErrorKind.SERVICE, message=why))
+
+    def _stranded(self) -> list[tuple[Ticket, str]]:
+        """The jobs whose every node has been set aside for too long, each with the reasons."""
+        cutoff = time.monotonic() - self._settings.repair_wait_s
+        broken = {name for name, since in self._set_aside_at.items() if since < cutoff}
+        with self.lock:
+            if self.placement.paused or not broken:  # Then the store has no room for their endings.
+                return []
+            return [
+                (ticket, why)
+                for (selector, _, gpus, _), line in self.placement.queue.lines.items()
+                if all(group[0].node.name in broken for group in self._fleet.groups(selector, gpus))
+                and (why := self.placement.all_set_aside(selector, gpus))
+                for ticket in line
+            ]
 
     def _see_through(self, active: ActiveJob) -> None:
         again = None
@@ -137,6 +167,7 @@ class Scheduler:
     def _attempt(self, active: ActiveJob, job: Job) -> Ticket | None:
         """Runs a claimed job. Returns its ticket if it must go back in the queue."""
         ticket, attempt, error = active.ticket, job.attempts, None
+        again = False
         try:
             job = self._run(active, job)
         except NodeLost as lost:
@@ -145,16 +176,29 @@ class Scheduler:
             error = self._died(ticket) if ticket.deaths >= self._settings.max_attempts else None
         except Exception as fault:
             logger.exception("job %s: could not be run", job.id)
-            error = Error(kind=ErrorKind.SERVICE, message=f"the service could not run the job: {fault}")
+            message = f"the service could not run the job: {fault}"
+            job = _ended(job, State.ERROR, Error(kind=ErrorKind.SERVICE, message=message))
+        if job.error and job.error.kind in (ErrorKind.SOURCE, *NODE_FAULTS):
+            error = self._lost_upload(ticket)
+            if not error and job.error.kind in NODE_FAULTS and not self.stopping:
+                logger.warning(
+                    "job %s: node %s failed it: %s", job.id, active.booked.node.name, job.error.message
+                )
+                failed_on = (*ticket.failed_on, active.booked.node.name)
+                ticket = replace(ticket, failed_on=failed_on, since=time.monotonic())
+                again = self._has_another_node(ticket)
         if error:
             job = _ended(job, State.ERROR, error)
         # The signal that stops the service may have reached the workers too, so only a pass is believed.
-        if job.state.ended and (job.state == State.PASSED or not self.stopping):
+        if job.state.ended and not again and (job.state == State.PASSED or not self.stopping):
             _insist(lambda: self._finish(job, attempt))
-        elif _insist(lambda: self._store.release(job.id, attempt, ticket.deaths)):
-            logger.info("job %s: back in the queue", job.id)
-            return ticket
-        return None
+            return None
+        self._attempts.keep(job)
+        if not _insist(lambda: self._store.release(job.id, attempt, ticket.deaths)):
+            self._attempts.forget(job.id)
+            return None
+        logger.info("job %s: back in the queue", job.id)
+        return ticket
 
     def _run(self, active: ActiveJob, job: Job) -> Job:
         def on_event(event: Event) -> None:
@@ -176,8 +220,25 @@ class Scheduler:
         ended = node.run(job, log=log, uploads=uploads, files=files, cancel=active.cancel, on_event=on_event)
         return Job.model_validate_json(ended.model_dump_json())  # Fails here if it could not be read back.
 
+    def _lost_upload(self, ticket: Ticket) -> Error | None:
+        """It was whole when the job was accepted, so that is the service's fault, and no node's."""
+        for upload in ticket.uploads:
+            with suppress(OSError), upload_path(self._settings.uploads, upload).open("rb") as archive:
+                if hashlib.file_digest(archive, "sha256").hexdigest() == upload:
+                    continue
+            message = f"the service's copy of the upload {upload} is gone or damaged; send it again"
+            return Error(kind=ErrorKind.SERVICE, message=message)
+        return None
+
+    def _has_another_node(self, ticket: Ticket) -> bool:
+        with self.lock:
+            return len(ticket.failed_on) < self._settings.max_attempts and bool(
+                self.placement.untried(ticket)
+            )
+
     def _finish(self, job: Job, attempt: int | None) -> None:
-        if self._store.finish(job, attempt):
+        if self._store.finish(self._attempts.completed(job), attempt):
+            self._attempts.forget(job.id)
             logger.info("job %s: %s%s", job.id, job.state, f" ({job.error.kind})" if job.error else "")
             self._on_end(job)
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -63,15 +64,25 @@ def execute(
     with leases.hold(match(device, leases.inventory.devices), holder, wait, allow_busy=allow_busy) as lease:
         say(f"pinned to {lease.device.name} ({lease.device.uuid})" if lease.lock else "running with no GPU")
         inherited = {name: value for name, value in os.environ.items() if name not in VISIBILITY_VARIABLES}
+        env = inherited | pinning(lease.device) | lease.environment()
         try:
-            process = subprocess.Popen(command, env=inherited | pinning(lease.device) | lease.environment())
+            if sys.platform == "linux":
+                from kernelyard.run.runners.tether import run_tethered
+
+                status = run_tethered(command, env, [lease.lock.descriptor] if lease.lock else [])
+            else:
+                status = _run_plainly(command, env)
         except OSError as error:
             raise Refused(f"cannot run {command[0]}: {error.strerror}") from None
-        # The lease must outlast the command. A terminal sends it Ctrl-C directly.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-        status = process.wait()
-    raise typer.Exit(status if status >= 0 else 128 - status)
+    raise typer.Exit(status)
+
+
+def _run_plainly(command: list[str], env: dict[str, str]) -> int:
+    process = subprocess.Popen(command, env=env)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it Ctrl-C directly.
+    signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    status = process.wait()
+    return status if status >= 0 else 128 - status
 
 
 def gpus(server: Server = None) -> None:
@@ -92,5 +103,6 @@ def _print_devices(devices: list[DeviceStatus]) -> None:
     for device in devices:
         name = f"{device.name} on {device.node}" if device.node else device.name
         peaks = " ".join(f"{probe}={peak:g}" for probe, peak in device.peaks.items())
-        rows.append((name, device.arch, device.uuid, "idle" if device.idle else "busy", device.reason, peaks))
+        state = "set aside" if device.set_aside else "idle" if device.idle else "busy"
+        rows.append((name, device.arch, device.uuid, state, device.reason, peaks))
     print_table(["device", "arch", "uuid", "state", "why", "peaks"], rows)

@@ -61,8 +61,26 @@ def match(selector: str, devices: list[Device]) -> list[Device]:
     return found
 
 
-def pinning(device: Device | None) -> dict[str, str]:
-    """Variables that show a process this GPU alone, or none.
+def groups_of(count: int, devices: list[Device]) -> list[list[Device]]:
+    """One node's devices by architecture, since a job has one build. Groups of under `count` are left out."""
+    groups = defaultdict(list)
+    for device in devices:
+        groups[device.arch].append(device)
+    return [group for group in groups.values() if len(group) >= count]
+
+
+def require_enough(count: int, selector: str, nodes: list[list[Device]]) -> None:
+    """Raises Refused unless one node has that many matching GPUs of one architecture."""
+    wanted = [d for d in match(selector, [d for node in nodes for d in node]) if d.vendor != "cpu"]
+    groups = [group for node in nodes for group in groups_of(1, [d for d in node if d in wanted])]
+    if count > max(1, most := max(map(len, groups), default=0)):
+        raise Refused(
+            f"gpus is {count}, but no node has more than {most} of one architecture that match {selector!r}"
+        )
+
+
+def pinning(device: Device | None, *others: Device) -> dict[str, str]:
+    """Variables that show a process these GPUs alone, or none.
 
     Drop the inherited VISIBILITY_VARIABLES first: HIP's own would index what ROCR's leaves.
     """
@@ -70,7 +88,8 @@ def pinning(device: Device | None) -> dict[str, str]:
         # ROCm's PyTorch counts an empty ROCR_VISIBLE_DEVICES as one GPU, unless HIP's is set too.
         vendors = ["CUDA", "ROCR", "HIP"] if kfd.DEVICE.exists() else ["CUDA", "ROCR"]
         return {f"{vendor}_VISIBLE_DEVICES": "" for vendor in vendors}
-    return {"CUDA_VISIBLE_DEVICES" if device.vendor == "cuda" else "ROCR_VISIBLE_DEVICES": device.uuid}
+    uuids = ",".join(gpu.uuid for gpu in (device, *others))
+    return {"CUDA_VISIBLE_DEVICES" if device.vendor == "cuda" else "ROCR_VISIBLE_DEVICES": uuids}
 
 
 def _warn_of_unmatched_names() -> None:

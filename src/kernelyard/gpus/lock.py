@@ -23,10 +23,16 @@ class GpuLock:
         self.outer_holders: list[int] = []
         """The processes whose leases this one is inside, the outermost first."""
         match os.environ.get(LEASE_VARIABLE, "").split():
-            case [leased, *pids, last] if leased == uuid and descends_from(os.getpid(), {int(last)}):
+            case [leased, *pids, last] if uuid in leased.split(",") and descends_from(
+                os.getpid(), {int(last)}
+            ):
                 self.outer_holders = [*map(int, pids), int(last)]
-        name = uuid + ".inner" * len(self.outer_holders)
-        self._lock = filelock.FileLock(directory / f"{name}.lock", mode=0o666, thread_local=False)
+        self.name = name = uuid + ".inner" * len(self.outer_holders)
+        self.descriptor = -1
+        """While it is held. If the holder is killed, the lock lasts until every copy of this is closed."""
+        self._lock = filelock.FileLock(
+            directory / f"{name}.lock", mode=0o666, thread_local=False, on_acquired=self._note
+        )
         self._holder = directory / f"{name}.holder"
         self._released = directory / f"{uuid}.released"
 
@@ -55,9 +61,13 @@ class GpuLock:
             return 0 <= time.time() - self._released.stat().st_mtime < UTILIZATION_LAG_S
         return False
 
-    def environment(self) -> dict[str, str]:
-        """Extends the lease to the processes that are given it."""
-        return {LEASE_VARIABLE: " ".join(map(str, [self._uuid, *self.outer_holders, os.getpid()]))}
+    def environment(self, *others: str) -> dict[str, str]:
+        """Extends the lease, on this GPU and those others, to the processes that are given it."""
+        uuids = ",".join([self._uuid, *others])
+        return {LEASE_VARIABLE: " ".join(map(str, [uuids, *self.outer_holders, os.getpid()]))}
+
+    def _note(self, descriptor: int) -> None:
+        self.descriptor = descriptor
 
 
 def make_lease_dir(directory: Path) -> None:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernelyard.errors import Cancelled, DeviceError, JobStopped, Refused
+from kernelyard.errors import Cancelled, DeviceError, JobStopped, Refused, blame
 from kernelyard.gpus import Lease, Leases, Watch, match
+from kernelyard.gpus.inventory import groups_of, require_enough
 from kernelyard.gpus.lease import POLL_S
 from kernelyard.run.events import Changed, Emit, Learned, Noted, Warned, apply
 from kernelyard.run.group import WorkerGroup
@@ -41,7 +42,7 @@ class Engine:
     def run(self, task: Task, probe: Task, holder: str, created: float) -> Error | None:
         """`probe` measures a GPU's peaks, ahead of its first timed job."""
         request = task.request
-        devices = self._alike(task.selector)
+        devices = self._alike(task.selector, request.gpus)
         self.emit(Changed({"state": State.BUILDING}))
         with ExitStack() as held:
             versions = self._build(task, devices[0], held)
@@ -54,10 +55,13 @@ class Engine:
                     probe_versions = engine._build(probe, devices[0], held)
             with self._waiting() as wait:
                 rank = (-request.priority, created)
-                hold = self.leases.hold(devices, holder, wait, rank=rank, allow_busy=request.allow_busy)
+                hold = self.leases.hold(
+                    devices, holder, wait, rank=rank, allow_busy=request.allow_busy, count=request.gpus
+                )
                 lease = held.enter_context(hold)
-            self.emit(Changed({"device": lease.device}))
-            self.emit(Noted(f"running on {lease.device.name} ({lease.device.uuid})"))
+            leased = [part.device for part in lease.parts]
+            self.emit(Changed({"device": lease.device, "devices": leased if lease.others else []}))
+            self.emit(Noted(f"running on {', '.join(f'{each.name} ({each.uuid})' for each in leased)}"))
             self.emit(RUNNING)
             if probe_versions and self.peaks.wanted(lease.device):
                 self.emit(Noted("measuring this GPU's peaks, once for this driver"))
@@ -70,7 +74,8 @@ class Engine:
                 return self._execute(task, versions, lease)
             except JobStopped as stop:
                 if stop.kind is ErrorKind.DEVICE:
-                    self.leases.set_aside(lease.device, str(stop))
+                    for device in leased:
+                        self.leases.set_aside(device, str(stop))
                 raise
 
     @property
@@ -86,24 +91,29 @@ class Engine:
             self.emit(Learned({"driver": lease.device.driver}))
             if task.request.allow_busy:
                 self.emit(Warned(SHARED))
-        watch = Watch(self.leases.inventory, lease, self.settings) if lease.lock and task.watched else None
+        watched = lease.parts if lease.lock and task.watched else ()
+        watches = [Watch(self.leases.inventory, part, self.settings) for part in watched]
         outwait = partial(self._outwait_neighbour, lease)
-        workers = WorkerGroup(versions, lease, self._launcher, task.timed, watch, outwait, self.emit)
-        with watch or nullcontext(), closing(workers):
-            error = task.run(workers, self.emit)
-        if watch:
-            self.emit(Learned({"clocks_mhz": watch.clocks_mhz()}))
+        workers = WorkerGroup(versions, lease, self._launcher, task.timed, watches, outwait, self.emit)
+        with ExitStack() as watching:
+            for watch in watches:
+                watching.enter_context(watch)
+            with closing(workers):
+                error = task.run(workers, self.emit)
+        if workers.watch:
+            self.emit(Learned({"clocks_mhz": workers.watch.clocks_mhz()}))
         return error
 
-    def _alike(self, selector: str) -> list[Device]:
-        """Those that one build serves: of one architecture, and one with an idle GPU if there is a choice."""
+    def _alike(self, selector: str, count: int) -> list[Device]:
+        """Those that one build serves: of one architecture, and one with enough idle if there is a choice."""
         try:
-            first, *_ = devices = match(selector, self.leases.inventory.devices)
-        except Refused as refusal:  # It was there when the job was accepted.
+            require_enough(count, selector, [self.leases.inventory.devices])
+        except Refused as refusal:  # They were there when the job was accepted.
             raise DeviceError(refusal) from refusal
-        if any(device.arch != first.arch for device in devices):
-            first = max(devices, key=lambda device: self.leases.status(device).idle)
-        return [device for device in devices if device.arch == first.arch]
+        groups = groups_of(count, match(selector, self.leases.inventory.devices))
+        if len(groups) == 1:
+            return groups[0]
+        return max(groups, key=lambda group: sum(self.leases.status(each).idle for each in group) >= count)
 
     def _outwait_neighbour(self, lease: Lease) -> None:
         with self._waiting() as wait:
@@ -144,5 +154,6 @@ class Engine:
                 yield replace(self, job_dir=job_dir, limits=limits, emit=partial(apply, results)), results
             except (JobStopped, OSError) as fault:
                 self.emit(Noted(f"the peaks cannot be measured, so rows will have no share of them: {fault}"))
-                for device in devices:
-                    self.peaks.give_up(device)
+                if blame(fault).kind is not ErrorKind.BUSY:  # A neighbour may be gone by the next job.
+                    for device in devices:
+                        self.peaks.give_up(device)

@@ -17,11 +17,17 @@ class WorkerGroup:
     lease: Lease
     launcher: Launcher
     timed: bool
-    watch: Watch | None
+    watches: list[Watch]
+    """One for each GPU, if the task is watched."""
     wait_until_idle: Callable[[], None]
     emit: Emit
     _workers: dict[CodeVersion, Worker] = field(default_factory=dict)
     _running: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def watch(self) -> Watch | None:
+        """That of the first GPU, which is a suite's only one."""
+        return next(iter(self.watches), None)
 
     def ask(self, version: CodeVersion, op: str, **args: Any) -> Any:
         return self._workers[version].ask(op, **args)
@@ -40,14 +46,18 @@ class WorkerGroup:
     def open(self, version: CodeVersion) -> None:
         """Has a worker open the device. One at a time, so that the watch can tell which process is which."""
         with self.watch.admitting(self._workers[version].pid) if self.watch else nullcontext():
-            self.ask(version, "open", device=self.lease.device, timed=self.timed)
+            if self.lease.others:
+                vendor, uuids = self.lease.device.vendor, [part.device.uuid for part in self.lease.parts]
+                self.ask(version, "kernelyard.worker.several_gpus:open_all", vendor=vendor, uuids=uuids)
+            else:
+                self.ask(version, "open", device=self.lease.device, timed=self.timed)
         if self.watch and self.watch.blind_spot:
             self.emit(Warned(self.watch.blind_spot))
 
     def follow(self, version: CodeVersion) -> None:
         """In place of `open`, for a worker whose children open the device as they like."""
-        if self.watch:
-            self.watch.follow(self._workers[version].pid)
+        for watch in self.watches:
+            watch.follow(self._workers[version].pid)
 
     def close(self) -> None:
         for worker in self._workers.values():

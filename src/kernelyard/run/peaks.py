@@ -1,6 +1,7 @@
 """What each GPU has been measured to reach, kept by device and driver."""
 
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from kernelyard.timing.rates import BANDWIDTH
 from kernelyard.timing.rates import peak_share as peak_share  # Released here.
 
 PROBES = Request(suite="peak", modes=["cold"], timeout_s=600, seed=0)
+RETRY_S = 3600
 
 _FIGURES = TypeAdapter(dict[str, float])
 
@@ -18,7 +20,7 @@ _FIGURES = TypeAdapter(dict[str, float])
 class Peaks:
     def __init__(self, cache_dir: Path) -> None:
         self._directory = cache_dir / "peaks"
-        self._failed: set[str] = set()
+        self._retry_at: dict[str, float] = {}
 
     def recall(self, device: Device) -> dict[str, float]:
         """Read each time, since another process on this machine may have measured them."""
@@ -30,11 +32,12 @@ class Peaks:
         return [status.model_copy(update={"peaks": self.recall(status)}) for status in statuses]
 
     def wanted(self, device: Device) -> bool:
-        return device.vendor != "cpu" and device.uuid not in self._failed and not self.recall(device)
+        due = time.monotonic() >= self._retry_at.get(device.uuid, 0)
+        return device.vendor != "cpu" and due and not self.recall(device)
 
     def give_up(self, device: Device) -> None:
-        """Until the node restarts, so that a machine with no compiler does not try before every job."""
-        self._failed.add(device.uuid)
+        """For a while, so that a machine with no compiler does not try before every job."""
+        self._retry_at[device.uuid] = time.monotonic() + RETRY_S
 
     def keep(self, device: Device, rows: list[Row]) -> None:
         figures = {}

@@ -66,6 +66,7 @@ class Launcher:
             fresh=version.fresh,
             writable=version.writable,
             readable=version.readable,
+            other_gpus=tuple(other.device for other in lease.others) if lease else (),
         )
         return Worker(self.runner.start(launch), launch, self.limits.checkpoint, self.memory_limit_mib)
 

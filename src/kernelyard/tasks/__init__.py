@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernelyard.errors import Refused
 from kernelyard.gpus import match
-from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
+from kernelyard.gpus.inventory import VISIBILITY_VARIABLES, require_enough
 from kernelyard.run.task import Task
 from kernelyard.schema import Device, Kind, Request
 from kernelyard.settings import Settings
@@ -73,4 +73,7 @@ def validate(kind: Kind, request: Request, devices: list[Device], settings: Sett
             raise Refused(f"{field} needs a source to run in")
         if request.suite != Request().suite or request.params or request.cases or request.impls:
             raise Refused(f"{field} runs in place of a suite, so leave out suite, params, cases and impls")
+    if request.gpus > 1 and request.command is None and request.pytest is None:
+        raise Refused("gpus goes with command or pytest: a suite runs on one GPU")
+    require_enough(request.gpus, request.device, [devices])
     task.validate(device)

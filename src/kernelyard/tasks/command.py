@@ -33,8 +33,8 @@ class RunCommand(Task):
         workers.follow(source)
         status = self._perform(workers, f"{__name__}:execute", words=self.request.command)
         emit(Changed({"exit_code": status if status >= 0 else SIGNALLED - status}))
-        if workers.watch and not self.request.allow_busy:
-            _warn_of_disturbance(workers.watch, emit)
+        for watch in () if self.request.allow_busy else workers.watches:
+            _warn_of_disturbance(watch, emit)
         if status < 0:
             message = f"the command was ended by signal {-status} ({signal.strsignal(-status)})"
             return Error(kind=ErrorKind.COMMAND, message=message)

@@ -31,9 +31,9 @@ def placement_of(*machines):
     )
 
 
-def ticket(selector="auto", priority=0, deaths=0, allow_busy=False):
+def ticket(selector="auto", priority=0, deaths=0, allow_busy=False, gpus=1):
     seq = next(arrivals)
-    return Ticket(str(seq), seq, priority, selector, (), deaths, allow_busy)
+    return Ticket(str(seq), seq, priority, selector, (), deaths, allow_busy, gpus)
 
 
 def started(placement, tickets):
@@ -114,3 +114,41 @@ def test_places_follow_priority_and_then_arrival(entries):
         queue.discard(waiting.id) if cancelled else kept.append(waiting)
     kept.sort(key=lambda waiting: -waiting.priority)
     assert [queue.ahead(waiting, "ab") for waiting in kept] == list(range(len(queue)))
+
+
+def machines_of_two(*names):
+    machines = [
+        Machine(name, [gpu.model_copy(update={"uuid": name + gpu.uuid}) for gpu in H100]) for name in names
+    ]
+    placement = placement_of(*machines)
+    for machine in machines:
+        for gpu in machine.devices:
+            placement.statuses[Target(machine, gpu.uuid)] = DeviceStatus(**dict(gpu), idle=True, reason="")
+    return placement
+
+
+def test_a_job_of_two_gpus_has_one_node_saved_for_it_and_the_others_work_on():
+    placement = machines_of_two("a", "b")
+    a0, a1, b0, _ = started(placement, [ticket() for _ in range(4)])
+    assert started(placement, [pair := ticket(gpus=2), ticket(), ticket()]) == []
+    del placement.active[a0.ticket.id], placement.active[b0.ticket.id]
+    assert [active.booked for active in started(placement, [])] == [b0.booked]
+    del placement.active[a1.ticket.id]
+    [active] = started(placement, [])
+    assert (active.ticket, active.targets) == (pair, a0.targets | a1.targets)
+
+
+def test_no_node_is_saved_where_another_program_has_a_gpu():
+    placement = machines_of_two("a", "b")
+    for status in list(placement.statuses.values())[::2]:
+        status.idle, status.reason = False, "in use by process 7"
+    assert [active.ticket.gpus for active in started(placement, [ticket(gpus=2), ticket(), ticket()])] == [
+        1,
+        1,
+    ]
+
+
+def test_on_one_node_jobs_of_one_size_keep_out_none_of_another():
+    placement = machines_of_two("a")
+    assert len(started(placement, [ticket() for _ in range(9)])) == 4
+    assert len(started(placement, [ticket(gpus=2) for _ in range(9)])) == 2

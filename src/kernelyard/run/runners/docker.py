@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 
 import docker
 import psutil
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import pinning
-from kernelyard.run.runners.base import Launch
+from kernelyard.run.runners.base import STOP_LIMIT_S, Launch
 from kernelyard.schema import Device, ErrorKind
 from kernelyard.settings import Settings
 
@@ -28,7 +28,6 @@ IMAGE_UID = 10001
 # What `requests` raises, when the engine is out of reach, is an OSError.
 ENGINE_ERRORS = (DockerException, OSError)
 SIGNALLED = 128
-ENGINE_LOST = 125
 
 
 class DockerProcess:
@@ -36,20 +35,30 @@ class DockerProcess:
 
     def __init__(self, container: Container, output: Iterable[bytes], log: BinaryIO) -> None:
         self.pid: int = container.attrs["State"]["Pid"]
+        self.removed = False
         self._container = container
-        self._status = ENGINE_LOST
+        self._status: int | None = None
         self._out_of_memory = False
         self._follower = threading.Thread(target=self._follow, args=(output, log), daemon=True)
         self._follower.start()
 
     def poll(self) -> int | None:
-        return None if self._follower.is_alive() else self._status
+        if self._follower.is_alive():
+            return None
+        if self._status is None:
+            raise _fault("the Docker engine stopped answering while the job ran")
+        return self._status
+
+    def tidy(self) -> None:
+        """Removes a container that the engine was not there to remove when it ended."""
+        if not (self.removed or self._follower.is_alive()):
+            self.removed = _remove(self._container)
 
     def stop(self) -> None:
         if self._follower.is_alive():
             with suppress(*ENGINE_ERRORS):  # It may just have ended.
                 self._container.kill()
-            self._follower.join()
+            self._follower.join(STOP_LIMIT_S)
 
     def out_of_memory(self) -> bool:
         return self._out_of_memory
@@ -63,7 +72,7 @@ class DockerProcess:
             self._status = SIGNALLED - code if code > SIGNALLED else code
             self._container.reload()
             self._out_of_memory = self._container.attrs["State"]["OOMKilled"]
-        _remove(self._container)
+        self.removed = _remove(self._container)
 
 
 class DockerRunner:
@@ -80,7 +89,7 @@ class DockerRunner:
         client, image = self._engine(), self._image_id()
         container = None
         try:
-            container = client.containers.create(image, **self._options(launch), **_gpu_options(launch.gpu))
+            container = client.containers.create(image, **self._options(launch), **_gpu_options(launch.gpus))
             output = container.attach(stream=True)
             container.start()
             container.reload()
@@ -90,8 +99,13 @@ class DockerRunner:
                 _remove(container)
             raise _fault(f"no container of {self._settings.docker_image} could be started", error) from error
         with self._lock:
-            self._processes = [process, *(other for other in self._processes if other.poll() is None)]
+            self._processes = [process, *(other for other in self._processes if not other.removed)]
         return process
+
+    def check(self) -> None:
+        self._image_id()
+        for process in self._processes:
+            process.tidy()
 
     def describe(self) -> dict[str, Any]:
         entries = {"runner": "docker", "image": self._settings.docker_image}
@@ -151,7 +165,7 @@ class DockerRunner:
                 "PYTHONUNBUFFERED": "1",
                 "USER": "kernelyard",  # PyTorch asks for a name, and the uid may have none in the image.
                 **launch.env,
-                **_visibility(launch.gpu),
+                **_visibility(launch.gpus),
             },
             "user": self._user,
             "mounts": self._mounts(launch),
@@ -186,20 +200,28 @@ class DockerRunner:
         return Mount(str(directory), str(directory), type="bind", read_only=read_only)
 
 
-def _gpu_options(gpu: Device | None) -> dict[str, Any]:
-    if gpu and gpu.vendor == "cuda":
-        return {"device_requests": [DeviceRequest(device_ids=[gpu.uuid], capabilities=[["gpu"]])]}
-    if gpu and gpu.render_node:
-        nodes = [KFD, gpu.render_node]
+def _gpu_options(gpus: list[Device]) -> dict[str, Any]:
+    if uuids := [gpu.uuid for gpu in gpus if gpu.vendor == "cuda"]:
+        return {"device_requests": [DeviceRequest(device_ids=uuids, capabilities=[["gpu"]])]}
+    if render_nodes := [gpu.render_node for gpu in gpus if gpu.render_node]:
+        nodes = [KFD, *render_nodes]
         return {"devices": nodes, "group_add": sorted({str(Path(node).stat().st_gid) for node in nodes})}
     return {}
 
 
-def _visibility(gpu: Device | None) -> dict[str, str]:
-    # An AMD GPU that goes by its number is the first in a container that has no other.
-    alone = gpu.model_copy(update={"uuid": "0"}) if gpu and gpu.uuid.isdecimal() else gpu
+def _visibility(gpus: list[Device]) -> dict[str, str]:
+    # AMD GPUs that go by their numbers are counted afresh in a container that has no others.
+    places = {gpu.uuid: str(place) for place, gpu in enumerate(sorted(gpus, key=_number))}
+    inside = [
+        gpu.model_copy(update={"uuid": places[gpu.uuid]}) if gpu.uuid.isdecimal() else gpu for gpu in gpus
+    ]
     # Base images ask for every GPU, which an engine grants if NVIDIA's runtime is its default.
-    return pinning(alone) | {"NVIDIA_VISIBLE_DEVICES": gpu.uuid if gpu and gpu.vendor == "cuda" else "void"}
+    nvidia = ",".join(gpu.uuid for gpu in gpus if gpu.vendor == "cuda")
+    return (pinning(*inside) if inside else pinning(None)) | {"NVIDIA_VISIBLE_DEVICES": nvidia or "void"}
+
+
+def _number(gpu: Device) -> int:
+    return int(gpu.uuid) if gpu.uuid.isdecimal() else gpu.index
 
 
 def _identity(pid: int) -> str | None:
@@ -211,9 +233,12 @@ def _identity(pid: int) -> str | None:
     return None
 
 
-def _remove(container: Container) -> None:
-    with suppress(*ENGINE_ERRORS):  # If the engine is down, the next start-up removes it.
-        container.remove(force=True, v=True)
+def _remove(container: Container) -> bool:
+    with suppress(*ENGINE_ERRORS):  # If the engine is down, a later check or start-up removes it.
+        with suppress(NotFound):
+            container.remove(force=True, v=True)
+        return True
+    return False
 
 
 def _no_engine(error: Exception) -> JobStopped:

@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import select
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any
 
 import psutil
@@ -16,7 +16,7 @@ import psutil
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import pinning
 from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
-from kernelyard.run.runners.base import STEADY_HEAP, Launch, Process
+from kernelyard.run.runners.base import STEADY_HEAP, STOP_LIMIT_S, Launch, Process
 from kernelyard.schema import ErrorKind
 from kernelyard.settings import Settings
 
@@ -33,7 +33,7 @@ class SupervisedProcess:
         self.pid: int = self._read()["pid"]
 
     def poll(self) -> int | None:
-        if self._ending is None and select.select([self._lifeline], [], [], 0)[0]:
+        if self._ending is None and wait([self._lifeline], 0):  # Not select, which ends at descriptor 1,023.
             self.stop()
         return None if self._ending is None else int(self._ending["status"])
 
@@ -41,6 +41,7 @@ class SupervisedProcess:
         if self._ending is None:
             self._ending = {"status": -9, "out_of_memory": False}  # Stands if the supervisor was killed.
             with self._lifeline, suppress(OSError, ValueError):
+                self._lifeline.settimeout(STOP_LIMIT_S)
                 self._lifeline.shutdown(socket.SHUT_WR)
                 self._ending = self._read()
 
@@ -97,7 +98,7 @@ class ProcessRunner:
         self._server = self._start_server() if sys.platform == "linux" else None
 
     def start(self, launch: Launch) -> Process:
-        env = self._env | launch.env | pinning(launch.gpu)
+        env = self._env | launch.env | pinning(launch.gpu, *launch.other_gpus)
         command = [launch.python or sys.executable, "-P", "-m", "kernelyard.worker", launch.address]
         if self._server is None:
             return PlainProcess(command, launch, env)
@@ -122,6 +123,10 @@ class ProcessRunner:
             ours.close()
             message = "no worker could be started; the cause is in the service's own output"
             raise JobStopped(ErrorKind.SERVICE, message) from error
+
+    def check(self) -> None:
+        if not os.access(sys.executable, os.X_OK):
+            raise JobStopped(ErrorKind.SERVICE, f"the node's Python, {sys.executable}, is gone")
 
     def describe(self) -> dict[str, Any]:
         image = os.environ.get("KERNELYARD_IMAGE")
