@@ -16,6 +16,7 @@ from kernelyard.errors import Refused
 from kernelyard_service import pages
 from kernelyard_service.access.token import load_token
 from kernelyard_service.api import create_app
+from kernelyard_service.crowding import WaitingRoom, raise_file_limit
 from kernelyard_service.errors import Unable
 from kernelyard_service.scheduling.nodes import Fleet, LocalNode
 from kernelyard_service.service import Service
@@ -64,9 +65,16 @@ class _Server(uvicorn.Server):
     def __init__(self, service: Service, token: str) -> None:
         app = create_app(service, token)
         pages.install(app)
-        super().__init__(
-            uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2)
+        files = raise_file_limit()
+        config = uvicorn.Config(
+            WaitingRoom(app, seats=files // 2),
+            backlog=min(4096, files // 16),  # So many connections are accepted before any is answered.
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=2,
         )
+        super().__init__(config)
         self._service = service
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
