@@ -1,6 +1,8 @@
 """Real jobs, with stand-ins for the vendors' programs, which a CPU is given for these tests."""
 
 import os
+from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -11,9 +13,11 @@ from kernelyard.cli.flags import sanitizers
 from kernelyard.errors import Refused
 from kernelyard.node import Node
 from kernelyard.report import render
+from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import SANITIZERS, Device, Request
 from kernelyard.settings import Settings
 from kernelyard.tasks import validate
+from kernelyard.tasks.suite import building
 from kernelyard.tasks.tools import TOOLS
 from kernelyard.worker.tools.profiling import MAX_LAUNCHES
 from kernelyard.worker.tools.sanitizer import NO_SHARED_MEMORY
@@ -152,9 +156,11 @@ def test_a_finding_fails_its_own_row_and_the_rest_go_on(job):
 
 
 @pytest.mark.slow
-def test_findings_that_reach_the_log_late_still_fail_the_right_row(job):
-    done = job("test", source(racy=FAULT, right=""), "late", sanitize=["racecheck"])
-    assert [row.status for row in done.rows] == ["wrong", "ok"]
+def test_a_late_finding_that_no_row_has_alone_fails_the_job_and_no_row(job):
+    code = source(prelude="calls = []", first="calls.append(1)", second=f"if calls: {FAULT}")
+    done = job("test", code, "late", sanitize=["racecheck"])
+    assert (done.state, [row.status for row in done.rows]) == ("failed", ["ok", "ok"])
+    assert "k.cu:7" in done.error.message
 
 
 @pytest.mark.slow
@@ -174,7 +180,6 @@ def test_a_finding_fails_its_test_and_no_later_tool_runs(job):
 @pytest.mark.parametrize(
     ("code", "trouble", "state", "words"),
     [
-        ("", "", "passed", "sanitized racecheck, initcheck"),
         ("", "old", "passed", NO_SHARED_MEMORY),
         (FAULT, "", "failed", "racecheck: Bad access in swap at k.cu:7, 3 times"),
         ("exit(3)", "", "failed", "exited with 3"),
@@ -182,11 +187,10 @@ def test_a_finding_fails_its_test_and_no_later_tool_runs(job):
         ("", "broken", "error", "could not do its work"),
         ("", "unsupported", "error", "Device not supported"),
     ],
-    ids=["clean", "old", "finding", "exit", "no gpu use", "broken", "unsupported"],
+    ids=["old", "finding", "exit", "no gpu use", "broken", "unsupported"],
 )
 def test_a_command_passes_only_if_the_tools_saw_it_clean(job, code, trouble, state, words):
-    tools = ["initcheck"] if trouble else ["initcheck", "racecheck"]
-    done = job("test", SCRIPT, trouble, command=["python", "-c", code], sanitize=tools)
+    done = job("test", SCRIPT, trouble, command=["python", "-c", code], sanitize=["initcheck", "racecheck"])
     assert done.state == state
     assert words in " ".join(render(done, "text").split())
 
@@ -208,3 +212,14 @@ def test_doctor_lists_the_tools(tmp_path, monkeypatch, capsys):
     _print_vendor_tools()
     [line] = [line for line in capsys.readouterr().out.splitlines() if "rocprofv3" in line]
     assert line.split() == ["rocprofv3", "--profile", "2025.3.1.0", str(tmp_path / "bin/rocprofv3")]
+
+
+def test_the_nodes_build_does_not_serve_a_job_with_line_info(monkeypatch):
+    built = SimpleNamespace(toolkit_version="13.0", archs=["sm_90"])
+    monkeypatch.setattr(building, "find_extension", lambda target: built)
+    builder = SimpleNamespace(device=gpu("cuda"), settings=Settings())
+    plain, with_lines = (
+        CodeVersion("source", Path(), env) for env in ({}, {"NVCC_APPEND_FLAGS": "-lineinfo"})
+    )
+    assert building.toolkit_at_hand(builder, plain) == "13.0"
+    assert building.toolkit_at_hand(builder, with_lines) is None

@@ -93,6 +93,7 @@ class SanitizeSuite(Sanitizing, CheckSuite):
     ) -> None:
         """A process takes rows until one fails. So its whole log, with its summary, is that row's."""
         pending, most = list(rows), len(rows)
+        unclaimed: list[Finding] = []
         while batch := pending[:most]:
             ran, parts = self._call_rows(workers, tool, [rows[index] for index in batch])
             raised, seen = parts[-1] if parts else (None, [])
@@ -100,12 +101,16 @@ class SanitizeSuite(Sanitizing, CheckSuite):
             if not ran.answer:
                 started, raised = min(started + (not seen), len(batch)), "its process died"
             elif ran.findings and not seen and started > 1:
-                most = 1  # They reached the log too late to tell whose they are.
+                most, unclaimed = 1, ran.findings  # They reached the log too late to tell whose they are.
                 continue
             index, pending = batch[started - 1], pending[started:]
             if ran.findings or raised:
                 failed[index] = _failed_row(rows[index], ran.findings, f"under {tool}: {raised}")
                 workers.emit(RowEnded(index, failed[index]))
+            unclaimed = [] if ran.findings else unclaimed
+        if unclaimed:
+            message = f"{findings_text(unclaimed)}. That came when rows ran together, but from none alone"
+            raise JobStopped(ErrorKind.CHECK, message)
 
     def _call_rows(
         self, workers: WorkerGroup, tool: str, rows: list[Row]
