@@ -16,6 +16,7 @@ from kernelyard.gpus import Leases
 from kernelyard.report.ranking import add_ranks
 from kernelyard.run.directories import job_directory, remove_abandoned
 from kernelyard.run.engine import RUNNING, Engine
+from kernelyard.run.environment import mask_for
 from kernelyard.run.events import Changed, Emit, Event, FileMade, Learned, Noted, Warned, apply, snapshot
 from kernelyard.run.files import Files
 from kernelyard.run.fitness import MIN_FREE_MIB, Fitness, tail_of
@@ -77,7 +78,8 @@ class Node:
         `on_update` gets a copy whenever its state, reason or progress changes. `on_event` gets each change.
         The files that the job keeps go in the folder `files`, by default beside the log, under their digests.
         """
-        job, job_log = snapshot(job), JobLog(log.absolute(), self._settings.log_limit_mib)
+        job, mask = snapshot(job), mask_for(job.request, self._settings)
+        job_log = JobLog(log.absolute(), self._settings.log_limit_mib, mask)
         emit = _emitter(job, job_log, on_update, on_event)
         emit(Changed({"started_at": now()}))
         emit(Noted(f"job {job.id}"))
@@ -92,6 +94,7 @@ class Node:
             if stop is not fault and stop.kind is ErrorKind.SERVICE:
                 job_log.note(traceback.format_exc())
             error = Error(kind=stop.kind, message=str(stop))
+        error = mask.result(error)
         state = ErrorKind(error.kind).state if error else state
         if error:  # Its directory is gone, which may have made room.
             self._fitness.look_again()
@@ -106,7 +109,7 @@ class Node:
         emit(Learned({"kernelyard": version("kernelyard"), **self._runner.describe(), "seed": seed}))
         task = task_for(job.kind, job.request.model_copy(update={"seed": seed}))
         with job_directory(self._settings.work_dir, job.id) as job_dir:
-            running_since, kept = math.inf, Files(files, emit)
+            running_since, kept = math.inf, Files(files, emit, limits.log.mask)
 
             def pass_on(event: Event) -> None:
                 nonlocal running_since
@@ -153,6 +156,7 @@ def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_
 
     def emit(event: Event) -> None:
         nonlocal updated
+        event = log.mask.result(event)
         if isinstance(event, Noted):
             return log.note(event.line)
         if isinstance(event, Warned) and event.warning not in job.warnings:

@@ -42,6 +42,10 @@ class Settings(BaseSettings):
     """How long a job waits for an idle GPU before it gives up."""
     git_schemes: Annotated[list[str], NoDecode] = ["https", "ssh"]
     """What a source's git URL and its submodules may use, with commas between. `file` is a local path."""
+    pass_env: Annotated[list[str], NoDecode] = []
+    """Variables that every job gets, even if they are secrets or it runs in a container. Commas between."""
+    withhold_env: Annotated[list[str], NoDecode] = []
+    """Variables that no job gets, even if they do not look secret. Commas between."""
     memory_limit_mib: int = Field(default=65_536, gt=0)
     """The host memory that a worker, with all that it starts, may use."""
     log_limit_mib: int = Field(default=64, gt=0)
@@ -57,7 +61,7 @@ class Settings(BaseSettings):
     docker_pids_limit: int = Field(default=4096, gt=0)
     """The most processes and threads in a container."""
 
-    @field_validator("git_schemes", mode="before")
+    @field_validator("git_schemes", "pass_env", "withhold_env", mode="before")
     @classmethod
     def _listed(cls, names: object) -> object:
         return names.replace(",", " ").split() if isinstance(names, str) else names

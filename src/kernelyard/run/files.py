@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelyard.run.events import Emit, FileKept, Warned
+from kernelyard.run.masking import Mask
 from kernelyard.schema import MAX_FILE_BYTES, MAX_FILES, JobFile, leaves_its_folder
 
 NAMES_SHOWN = 5
@@ -19,6 +20,7 @@ NAMES_SHOWN = 5
 class Files:
     folder: Path
     emit: Emit
+    mask: Mask = field(default_factory=Mask)
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def keep(self, name: str, content: bytes) -> None:
@@ -54,7 +56,7 @@ class Files:
             raise ValueError("a name must be printable, and a relative path on any system")
         if name in self._sizes:
             raise ValueError("the job already has a file of that name")
-        content = read()
+        content = self.mask.file(read())
         digest = hashlib.sha256(content).hexdigest()
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / digest).write_bytes(content)

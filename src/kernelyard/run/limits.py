@@ -35,13 +35,13 @@ class JobLog:
 
     def note(self, line: str) -> None:
         self.catch_up()
-        self._append(f"[kernelyard] {line}\n".encode(errors="replace"))
+        self._append(self.mask.output(f"[kernelyard] {line}\n".encode(errors="replace")))
 
     def catch_up(self) -> None:
         """Copies what workers have written since the last time."""
         with self._lock:
             while self._inlet and not self.is_full() and (data := self._inlet.read(CHUNK_BYTES)):
-                data = self._undecided + data
+                data = self.mask.output(self._undecided + data)
                 cut = len(data) - self.mask.undecided(data)
                 self._undecided = data[cut:]
                 if not self._append(data[:cut]):
@@ -65,7 +65,7 @@ class JobLog:
 
     def _append(self, data: bytes) -> bool:
         with suppress(OSError), self.path.open("ab") as log:  # A full disk loses the text, not the result.
-            log.write(self.mask.output(data))
+            log.write(data)
             log.flush()
             return True
         return False

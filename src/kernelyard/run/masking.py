@@ -18,7 +18,9 @@ T = TypeVar("T")
 
 MIN_LENGTH = 6
 """Shorter text turns up by chance, and masking it would both garble the log and give it away."""
-MIN_LINE, PIECES = 16, range(200, 4, -1)
+MIN_LINE, LONG_TEXT = 16, 200
+PIECES = range(200, 4, -1)
+"""The lengths at which a part of a secret is looked for."""
 _STARS = HIDDEN.encode()
 # Programs act on these, so a password that happens to be "triton" or "failed" must not change them.
 _IDENTIFIERS = {
@@ -51,29 +53,18 @@ class Mask:
     def output(self, data: bytes) -> bytes:
         for form in self._forms:
             data = data.replace(form, _STARS)
-        if b"..." in data:  # As pytest shortens a long value, it leaves the two ends.
-            for form in self._forms:
-                if form[: PIECES[-1]] in data or form[-PIECES[-1] :] in data:
-                    for size in (size for size in PIECES if size < len(form)):
-                        data = data.replace(form[:size] + b"...", _STARS + b"...")
-                        data = data.replace(b"..." + form[-size:], b"..." + _STARS)
-        return data
+        return self._pieces(data, b"...")  # As pytest shortens a long value, it leaves the two ends.
 
     def undecided(self, data: bytes) -> int:
         """How many of the last bytes may be a secret whose rest has not been written yet."""
-        longest = len(self._forms[0]) if self._forms else 0
         start = len(data)
-        for index in range(len(data) - 1, max(-1, len(data) - longest), -1):
-            tail = data[index:]
-            if any(len(tail) < len(form) and form.startswith(tail) for form in self._forms):
+        for form in self._forms:
+            index = data.find(form[0], max(0, len(data) - len(form) + 1), start)
+            while index >= 0 and not form.startswith(data[index:]):
+                index = data.find(form[0], index + 1, start)
+            if index >= 0:
                 start = index
-        while True:  # Nor may the cut fall inside a whole one.
-            inside = (
-                data.find(form, max(0, start - len(form) + 1), start + len(form) - 1) for form in self._forms
-            )
-            if (earlier := min((index for index in inside if index >= 0), default=start)) == start:
-                return len(data) - start
-            start = earlier
+        return len(data) - start
 
     def file(self, content: bytes) -> bytes:
         """The size stays, so that offsets in a binary file still hold."""
@@ -85,10 +76,27 @@ class Mask:
         """A copy of an event or an error, with all its text masked."""
         return cast(T, self._walk(value)) if self else value
 
+    def _pieces(self, data: bytes, cut: bytes) -> bytes:
+        """Masks a secret's start where `cut` follows it, and its end where that comes before."""
+        for form in self._forms if cut in data else ():
+            if form[: PIECES[-1]] in data or form[-PIECES[-1] :] in data:
+                for size in (size for size in PIECES if size < len(form)):
+                    data = data.replace(form[:size] + cut, _STARS + cut).replace(
+                        cut + form[-size:], cut + _STARS
+                    )
+        return data
+
+    def _text(self, text: str) -> str:
+        masked = self.output(data := text.encode(errors="surrogatepass"))
+        if (
+            len(text) >= LONG_TEXT
+        ):  # Workers cut a long message, or a paragraph of one, wherever the limit falls.
+            masked = self._pieces(b"\n\n" + masked + b"\n\n", b"\n\n")[2:-2]
+        return text if masked == data else masked.decode(errors="replace")
+
     def _walk(self, value: Any) -> Any:
         if type(value) is str:
-            data = value.encode(errors="surrogatepass")
-            return value if (masked := self.output(data)) == data else masked.decode(errors="replace")
+            return self._text(value)
         if isinstance(value, list):
             return list(map(self._walk, value))
         if isinstance(value, dict):

@@ -13,6 +13,7 @@ from kernelyard.builder.project_inputs import outline_digest
 from kernelyard.builder.toolkits import BUILD_VARIABLES
 from kernelyard.errors import blame
 from kernelyard.run.compile_caches import cache_variables, private_cache, shared_cache_variables
+from kernelyard.run.environment import build_variables, passed_variables
 from kernelyard.run.events import Emit, Learned, Noted
 from kernelyard.run.workers import CodeVersion, Launcher
 from kernelyard.schema import Device, ErrorKind, Source
@@ -37,7 +38,8 @@ class Builder:
     def build(self, name: str, source: Source | None) -> CodeVersion:
         tree, cache_dir = self.launcher.job_dir / name, self.settings.cache_dir
         tree.mkdir()
-        env = _device_variables(self.device) | shared_cache_variables(cache_dir) | self.variables
+        env = passed_variables(self.settings) | _device_variables(self.device)
+        env |= shared_cache_variables(cache_dir) | self.variables
         version = CodeVersion(name, tree, env, writable=(cache_dir,))
         if not source:
             return self._with_cache(version, "built in") if self._isolates else version
@@ -107,6 +109,7 @@ class Builder:
         folder = self._hold("projects", content, _settings_of(source))
         builder = self._confined(version, folder)
         env = builder.env | cache_variables(folder / "loaded") | _gpu_answers(self.device)
+        env = build_variables(self.settings) | env
         settings_only = source.model_copy(update={"files": source.files and {}})
         with self.launcher.start(replace(builder, env=env)) as worker:
             project = worker.ask("build_project", source=settings_only, digest=folder.name)

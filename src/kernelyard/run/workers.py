@@ -58,7 +58,7 @@ class Launcher:
             address=pipe if sys.platform == "win32" else str(socket),
             job_dir=self.job_dir,
             cwd=version.tree,
-            log=self.limits.log.path,
+            log=self.limits.log.inlet(self.job_dir),
             gpu=lease.device if lease and lease.lock else None,
             building=lease is None,
             env=version.env | (lease.environment() if lease else {}),

@@ -17,8 +17,9 @@ _URL = re.compile(
 # Long words count at the end of another, as in PGPASSWORD. Short ones must stand alone: PATH is no PAT.
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASS(WORDS?|WD|PHRASE|CODE)|CREDENTIALS?|WEBHOOK|AUTHORIZATION"
-    r"|(API|ACCESS|AUTH|APP|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)KEYS?|SSHPASS|DBPASS)\d*(_|$)"
-    r"|(^|_)(KEY|AUTH|CREDS|COOKIE|JWT|BEARER)\d*(_|$)|_(PAT|PWD|PW|PASS|DSN|API_KEYS)\d*$|^(PAT|PASS)$",
+    r"|(API|ACCESS|AUTH|APP|ENCRYPTION|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)_?KEYS?"
+    r"|SSHPASS|DBPASS)\d*(_|$)"
+    r"|(^|_)(KEY|PAT|AUTH|CREDS|COOKIE|JWT|BEARER)\d*(_|$)|_(PWD|PW|PASS|DSN)\d*$|^PASS$",
     re.IGNORECASE,
 )
 _SIGNATURE = re.compile(r"(^|[_-])(sig|signature|pwd)$", re.IGNORECASE)
@@ -38,6 +39,8 @@ _SETTING = re.compile(
     r"""|"auth)(?:=|" *: *)["']?(?!\$)([^\s;&"',]{6,})""",
     re.IGNORECASE,
 )
+# As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
+_LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!//)(\S+)@(?!sha256:)[\w.-]+\S*")
 _SWITCHES = {"", "0", "1", "true", "false", "on", "off", "yes", "no"}
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=(?:.*\d){2})(?=.*[A-Za-z0-9]{24})(?!/)[\w+/-]{32,256}={0,2}")
 
@@ -50,6 +53,8 @@ def secrets_of(name: str, value: str) -> set[str]:
     """The secret parts of a variable, judged by its name and by its value."""
     if value.strip().lower() in _SWITCHES:
         return set()
+    if login := _LOGIN.fullmatch(value.strip()):
+        return {login[0], login[1]}
     whole = has_secret_name(name) or (len(value) <= 258 and _RANDOM.fullmatch(value))
     return secrets_in(value) | ({value.strip()} if whole else set())
 

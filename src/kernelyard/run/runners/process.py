@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -16,11 +15,10 @@ import psutil
 from kernelyard.errors import JobStopped
 from kernelyard.gpus import pinning
 from kernelyard.gpus.inventory import VISIBILITY_VARIABLES
+from kernelyard.run.environment import ordinary_variables
 from kernelyard.run.runners.base import STEADY_HEAP, STOP_LIMIT_S, Launch, Process
 from kernelyard.schema import ErrorKind
 from kernelyard.settings import Settings
-
-SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)(_|$)", re.IGNORECASE)
 
 
 class SupervisedProcess:
@@ -91,8 +89,8 @@ class ProcessRunner:
         self._cpu_only = cpu_only
         self._env = {
             name: value
-            for name, value in os.environ.items()
-            if not SECRET_NAME.search(name) and name not in (*VISIBILITY_VARIABLES, "KERNELYARD_SERVER")
+            for name, value in ordinary_variables(settings).items()
+            if name not in (*VISIBILITY_VARIABLES, "KERNELYARD_SERVER")
         } | {"PYTHONUNBUFFERED": "1"}
         self._lock = threading.Lock()
         self._server = self._start_server() if sys.platform == "linux" else None
