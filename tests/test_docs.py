@@ -50,7 +50,10 @@ def test_commands_and_targets_exist(script):
     commands = typer.main.get_command(app).commands
     for line in re.findall(r"(?:^| )kernelyard ([a-z].*?)(?: +[#&>|].*)?$", script, re.MULTILINE):
         name, *words = shlex.split(line)
-        flags = {flag for parameter in commands[name].params for flag in parameter.opts}
+        command = commands[name]
+        if words and hasattr(command, "commands"):  # Such as `token create`.
+            command = command.commands[words[0]]
+        flags = {flag for parameter in command.params for flag in parameter.opts}
         ours = words[: words.index("--")] if "--" in words else words
         assert {word for word in ours if word.startswith("-")} <= flags, line
     for target in re.findall(r"^ *make ([\w-]+)", script, re.MULTILINE):

@@ -3,6 +3,7 @@
 import random
 import sqlite3
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -16,6 +17,7 @@ from kernelyard_service.storage.store import Filter, Store
 from tests.service import stored
 from tests.service.storage.test_store import FIRST_FORMAT
 from tests.serving import suite_request, until
+from tests.test_docs import ROOT, blocks
 
 
 @pytest.fixture
@@ -95,6 +97,19 @@ def test_a_backup_under_way_only_delays_that(store, tmp_path):
         assert (tmp_path / "jobs.db-wal").stat().st_size
     until(lambda: not (tmp_path / "jobs.db-wal").stat().st_size, timeout=10)
     assert not on_disk(tmp_path, "hunter2")
+
+
+@pytest.mark.slow
+def test_the_documented_backup_is_whole_and_private(store, tmp_path):
+    job, copy = add(store), tmp_path / "copy.db"
+    [script] = [b.values[0] for b in blocks("sh", [ROOT / "docs/operations.md"]) if ".backup" in b.values[0]]
+    script = script.replace("~/.local/state/kernelyard", str(tmp_path)).replace("/backups/jobs.db", str(copy))
+    for _ in ("new", "there before"):
+        subprocess.run(["bash", "-ec", script], check=True, umask=0o022)
+        assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+        copy.chmod(0o644)
+    with closing(Database(copy)) as database:
+        assert Store(database).get(job.id) == job
 
 
 def test_racing_jobs_cannot_pass_the_limit(store):
