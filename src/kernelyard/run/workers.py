@@ -68,14 +68,14 @@ class Launcher:
             readable=version.readable,
             other_gpus=tuple(other.device for other in lease.others) if lease else (),
         )
-        return Worker(self.runner.start(launch), launch, self.limits.checkpoint, self.memory_limit_mib)
+        return Worker(self.runner.start(launch), launch, self.limits, self.memory_limit_mib)
 
 
 @dataclass
 class Worker:
     _process: Process
     _launch: Launch
-    _checkpoint: Callable[[], None]
+    _limits: Limits
     _max_mib: int
     _connection: Connection | None = None
 
@@ -89,6 +89,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.hang_up()
         self._process.stop()
+        self._limits.log.catch_up()  # Its last words may tell whose fault a failure is.
 
     def hang_up(self) -> None:
         """The worker starts to exit at once."""
@@ -117,7 +118,7 @@ class Worker:
 
     def _receive(self, connection: Connection) -> dict[str, Any]:
         while True:
-            self._checkpoint()
+            self._limits.checkpoint()
             try:
                 if connection.poll(POLL_S):
                     return receive(connection)
@@ -129,7 +130,7 @@ class Worker:
             try:
                 return Client(self._launch.address)
             except (FileNotFoundError, ConnectionRefusedError):
-                self._checkpoint()
+                self._limits.checkpoint()
                 if self._process.poll() is not None:
                     # Until it listens, only a source's own packages or variables can be to blame.
                     raise self._death(ErrorKind.CRASH if self._launch.fresh else ErrorKind.SERVICE) from None
