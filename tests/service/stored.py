@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from kernelyard.schema import Change, Device, Job, Row, Timing
+from kernelyard.schema import Change, Device, Error, Job, KernelFacts, Row, Timing
 from kernelyard_service.storage.database import Database
 from kernelyard_service.storage.store import Store
 
@@ -25,6 +25,26 @@ def row(us, impl="ours", params=None, timer="graph", ratio=None, **more):
 def job(*rows, gpu="NVIDIA H100", state="passed", warnings=(), **request):
     device = Device(uuid="GPU-0", name=gpu, vendor="cuda", arch="sm_90")
     return Job(kind="bench", state=state, request=request, device=device, rows=rows, warnings=warnings)
+
+
+def gpu_comparison(suite):
+    """A failed gate, shaped like the default job's result. The figures are made up."""
+    rows, scales = [], {"cold": 1, "hot": 0.75, "call": 2.5}
+    for hidden, batch in ((4096, 16), (4096, 4096), (14336, 16), (14336, 4096)):
+        for k, impl in enumerate(["kernelyard", "triton", "torch", "torch.compile", "flashinfer"]):
+            us, ratio = (3 + hidden * batch / 5e5) * (1 + k / 4), 0.9 if k else 1.25
+            timers = {"cold": "graph", "hot": "graph", "call": "events"}
+            rates = {"gbps": 4e-3 * hidden * batch / us, "peak_share": 0.6}
+            timings = {mode: timing(us * scales[mode], timers[mode], ratio, **rates) for mode in scales}
+            for mode in ("hot", "call"):
+                timings[mode].change.regression = False
+            kernel = KernelFacts(name=f"{impl}_norm", arch="sm_90", registers=40, local_bytes=0 if k else 544)
+            changes = [] if k else ["spills 544 bytes a thread, from none"]
+            params = {"hidden": hidden, "batch": batch}
+            rows.append(row(us, impl, params, timings=timings, kernels=[kernel], kernel_changes=changes))
+    ended = job(*rows, gpu="NVIDIA H100 80GB HBM3", state="failed", suite=suite)
+    ended.sender, ended.error = "ci", Error(kind="regression", message="4 rows are slower than the baseline")
+    return ended
 
 
 def keep(state_dir, *jobs):

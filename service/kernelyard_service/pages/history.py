@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from pydantic import field_validator
 
+from kernelyard.errors import Refused
 from kernelyard.report.history import steps, tables, title
-from kernelyard.schema import MODES
+from kernelyard.schema import MODES, History
 from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
 from kernelyard_service.pairs import filled
@@ -24,7 +25,10 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
     suites = service.histories.suites()
     if suites and search.suite not in suites and "suite" not in http.query_params:
         search.suite = suites[0]
-    history = service.histories.find(search.model_copy(update={"mode": None}))
+    try:
+        history, refusal = service.histories.find(search.model_copy(update={"mode": None})), None
+    except Refused as error:  # A job links to each of its cases, which may never have been timed.
+        history, refusal = History(suite=search.suite, cases=[], trends=[]), str(error)
     modes = [mode for mode in MODES if any(trend.mode == mode for trend in history.trends)]
     search.mode = search.mode if search.mode in modes else next(iter(modes), None)
     history = history.model_copy(update={"trends": [t for t in history.trends if t.mode == search.mode]})
@@ -37,6 +41,7 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
         search=search,
         query=search.model_dump(exclude_defaults=True),
         modes=modes,
+        refusal=refusal,
         branches={name: [*others, f"branch={name}"] for name in history.branches},
         steps=steps(history),
         tables=tables(history),

@@ -3,10 +3,13 @@
 import json
 import shlex
 from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 
 from fastapi import Request, Response
 
 from kernelyard.report import render, sections
+from kernelyard.report.blocks import Block, Cell, Table
 from kernelyard.report.tables import Tables
 from kernelyard.report.wording import figure, headline, row_name
 from kernelyard.schema import Job, Mode
@@ -16,6 +19,8 @@ from kernelyard_service.pages.rendering import page, page_router
 router = page_router()
 
 LOG_TAIL_BYTES = 1 << 18
+BROKEN = {"wrong": "Wrong results", "raised": "Raised"}
+LINES_IN_VIEW = 24
 PEAK_UNITS = {"gbps": "GB/s", "launch_us": "µs"}
 
 
@@ -33,7 +38,8 @@ def job_page(id: str, http: Request, service: TheService, mode: Mode | None = No
         facts=_facts(job),
         log_offset=max(0, log_bytes - LOG_TAIL_BYTES),
         command=_command(job, str(http.base_url)),
-        **(_results(job, mode) if job.state.ended else {"findings": sections.summary(job)}),
+        summary=sections.summary(job),
+        **(_results(job, mode) if job.state.ended else {}),
     )
 
 
@@ -41,13 +47,34 @@ def _results(job: Job, mode: Mode | None) -> dict[str, object]:
     tables = Tables(job)
     shown = [mode] if mode and mode in tables.modes else tables.modes[:1]
     return {
-        "findings": sections.findings(job, tables),
-        "figures": sections.figures(job, tables, shown),
+        "findings": sections.findings(job, tables, without=BROKEN),
+        "figures": _broken_first(sections.figures(job, tables, shown)),
         "modes": tables.modes,
         "mode": next(iter(shown), None),
-        "broken": [(row_name(row), row) for row in job.rows if row.status in ("wrong", "raised")],
+        "broken": {
+            title: [(row_name(row), row.detail) for row in job.rows if row.status == status]
+            for status, title in BROKEN.items()
+        },
         "markdown": render(job, "md"),
     }
+
+
+def _broken_first(blocks: list[Block]) -> list[Block]:
+    """Moves tables with a broken row ahead of their neighbours, and such rows to the top of a long table."""
+
+    def works(line: list[Cell]) -> bool:
+        return all(cell.tone != "bad" for cell in line)
+
+    ordered: list[Block] = []
+    for _, run in groupby(blocks, type):
+        neighbours = list(run)
+        tables = [
+            replace(block, rows=sorted(block.rows, key=works)) if len(block.rows) > LINES_IN_VIEW else block
+            for block in neighbours
+            if isinstance(block, Table)
+        ]
+        ordered += sorted(tables, key=lambda table: all(map(works, table.rows))) or neighbours
+    return ordered
 
 
 def _facts(job: Job) -> dict[str, str]:
@@ -55,7 +82,8 @@ def _facts(job: Job) -> dict[str, str]:
     if job.started_at and job.ended_at:
         facts["took"] = f"{(job.ended_at - job.started_at).total_seconds():.1f} s"
     if job.device:
-        facts["device"] = job.device.uuid
+        uuids = [device.uuid for device in job.devices or [job.device]]
+        facts["devices" if job.devices else "device"] = ", ".join(uuids)
         for name, peak in job.device.peaks.items():
             facts[f"measured {name}"] = f"{figure(peak)} {PEAK_UNITS.get(name, 'TFLOP/s')}"
     return facts

@@ -43,7 +43,7 @@ _templates.filters["split_at"] = _split_at
 _templates.filters["runs"] = lambda blocks: groupby(blocks, lambda block: type(block).__name__)
 
 
-def page(http: Request, template: str, status: int = 200, **context: object) -> HTMLResponse:
+def page(http: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
     root = "../" * (http.scope["path"].count("/") - 1) or "./"  # Relative, so that a proxy may add a prefix.
     return HTMLResponse(_templates.get_template(template).render(root=root, **context), status, HEADERS)
 
@@ -51,6 +51,15 @@ def page(http: Request, template: str, status: int = 200, **context: object) -> 
 def sign_in_form(http: Request, wrong: bool = False) -> HTMLResponse:
     response = page(http, "sign_in.html", 401, wrong=wrong)
     response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def no_such_page(status: int, otherwise: Callable[..., Any], http: Request, error: Exception) -> Any:
+    """An address under /ui was typed into a browser. Any other is the API's."""
+    if not f"{http.scope['path']}/".startswith("/ui/"):
+        return await otherwise(http, error)
+    response = page(http, "problem.html", status, detail=f"There is no page at {http.scope['path']!r:.200}.")
+    response.headers.update(getattr(error, "headers", None) or {})  # A 405 names what is allowed.
     return response
 
 

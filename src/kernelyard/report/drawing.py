@@ -21,6 +21,7 @@ TICK_LENGTH = 14
 MAX_LISTED = 240
 MAX_MARKERS = 60
 MAX_NAMED = 24
+LEGEND_COLUMNS, LEGEND_LENGTH = 4, 26
 PANEL_INCHES = (3.7, 3.0)
 LINE_INCHES = 0.19
 LISTED_INCHES = 0.27
@@ -107,7 +108,12 @@ def _figure(title: str, notes: list[str], panels: list[Panel]) -> Figure:
         styles[curve] |= {"linewidth": 0, "markersize": 5} | ({} if curve.impl else {"marker": "|"})
     lines = [line for text in (title, *notes) for line in textwrap.wrap(_short(text, 400), int(13 * width))]
     named = curves[:MAX_NAMED]
-    height = sum(heights) + (len(lines) + math.ceil(len(named) / 4) + 1) * LINE_INCHES
+    labels = [
+        textwrap.fill(_short(curve.label, 400), LEGEND_LENGTH, subsequent_indent=" ") for curve in named
+    ]
+    per_column = math.ceil(len(named) / LEGEND_COLUMNS)
+    legend_lines = sum(sorted((label.count("\n") + 1 for label in labels), reverse=True)[:per_column])
+    height = sum(heights) + (len(lines) + legend_lines + 1) * LINE_INCHES
     figure = Figure((width, height), layout="constrained")
     figure.suptitle("\n".join(lines), x=0.01, horizontalalignment="left", fontsize=9.5)
     if panels:
@@ -117,8 +123,8 @@ def _figure(title: str, notes: list[str], panels: list[Panel]) -> Figure:
             (_list_panel if panel.scale == "list" else _panel)(axes, panel, styles)
     if named:
         handles = [Line2D([], [], **styles[curve]) for curve in named]
-        labels = [f" {_short(curve.label, 40)}" for curve in named]  # A leading "_" would hide one.
-        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+        labels = [f" {label}" for label in labels]  # A leading "_" would hide one.
+        figure.legend(handles, labels, loc="outside lower center", ncols=LEGEND_COLUMNS, frameon=False)
     return figure
 
 

@@ -1,14 +1,14 @@
 """What a report says, and in which order: the verdict, what to beware of, what broke, then the figures."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
 from kernelyard.report.kernels import kernel_tables, target_table
 from kernelyard.report.tables import Tables, mode_order
 from kernelyard.report.tools import profile_tables
-from kernelyard.report.wording import cautions, figure, headline, ratio, row_name, shortened, tally
+from kernelyard.report.wording import cause, cautions, figure, headline, ratio, row_name, shortened, tally
 from kernelyard.schema import Change, Job, Mode, Row
 
 # A pull request's comment has a size limit. JSON, CSV and JUnit have everything.
@@ -21,14 +21,16 @@ def document(job: Job) -> list[Block]:
     tables = Tables(job)
     provenance = Paragraph(" · ".join(f"{name} {text}" for name, text in facts(job).items()))
     files = bulleted("Files", [f"{file.name} ({file.bytes:,} bytes)" for file in job.files])
-    return [*findings(job, tables), *figures(job, tables, tables.modes), *files, provenance]
+    return [*summary(job), *findings(job, tables), *figures(job, tables, tables.modes), *files, provenance]
 
 
-def findings(job: Job, tables: Tables) -> list[Block]:
-    regressions, changes, problems = _regressions(job), _kernel_changes(job), _problems(tables.rows)
+def findings(job: Job, tables: Tables, without: Collection[str] = ()) -> list[Block]:
+    """What follows the summary. It leaves out the list of rows whose status is in `without`."""
+    problems = _problems([row for row in tables.rows if row.status not in without])
+    regressions, changes = _regressions(job), _kernel_changes(job)
     # The table of regressions can be long, and their causes must be seen without scrolling.
     ordered = [*changes, *regressions, *problems] if regressions else [*problems, *changes]
-    return [*summary(job), *ordered, *_tests(job), *_comparison(job, tables)]
+    return [*ordered, *_tests(job), *_comparison(job, tables)]
 
 
 def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
@@ -47,25 +49,30 @@ def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
 
 
 def facts(job: Job) -> dict[str, str]:
-    known = {"job": job.id, "driver": job.device and job.device.driver} | job.environment
-    known |= {f"label.{name}" if name in known else name: text for name, text in job.request.labels.items()}
-    return {name: text for name, fact in known.items() if (text := _fact(fact))}
+    known = {
+        "job": job.id,
+        "sender": job.sender,
+        "driver": job.device and job.device.driver,
+    } | job.environment
+    labels = {f"label.{name}" if name in known else name: text for name, text in job.request.labels.items()}
+    return {
+        name: text for name, text in ({n: _fact(fact) for n, fact in known.items()} | labels).items() if text
+    }
 
 
 def summary(job: Job) -> list[Block]:
     blocks: list[Block] = [Heading(headline(job), level=1)]
     blocks += map(Alert, cautions(job))
     if job.waiting and not job.state.ended:
-        blocks.append(Paragraph(f"Waiting: {job.waiting}"))
+        blocks.append(Paragraph(f"Why it waits: {job.waiting}"))
     if job.request.command:
         blocks.append(Verbatim(shortened(shlex.join(job.request.command), MAX_ITEM_LENGTH)))
     if job.error:
-        blocks += [
-            Paragraph(f"Cause ({job.error.kind}):"),
-            Verbatim(shortened(job.error.message, MAX_MESSAGE_LENGTH)),
-        ]
+        # The first half is kept, which then holds the whole cause.
+        length = max(MAX_MESSAGE_LENGTH, 2 * len(cause(job)) + 1)
+        blocks += [Paragraph(f"Cause ({job.error.kind}):"), Verbatim(shortened(job.error.message, length))]
     if job.rows and job.progress and job.progress.done < job.progress.total:
-        blocks.append(Paragraph(f"Incomplete: {job.progress.done} of {job.progress.total} cases finished."))
+        blocks.append(Paragraph(f"Only {job.progress.done} of {job.progress.total} cases finished."))
     return blocks
 
 

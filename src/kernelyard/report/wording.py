@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from kernelyard.schema import Case, Change, Job, Row
+from kernelyard.schema import Case, Change, ErrorKind, Job, Row
 
 CPU_LABEL = "CPU run: no GPU was used, so this says nothing about a GPU's results or speed."
+MAX_CAUSE_LENGTH = 400
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Controls, the marks that reorder or break a line, and what XML or UTF-8 cannot hold.
@@ -43,8 +44,9 @@ def headline(job: Job) -> str:
 
 
 def cause(job: Job) -> str:
-    """Why it did not pass, or has not started, in a few words."""
-    return (job.error.message if job.error else job.waiting or "").partition("\n")[0][:100]
+    """Why it did not pass, or has not started, in one line. A compiler's first error is never cut."""
+    line = (job.error.message if job.error else job.waiting or "").partition("\n")[0]
+    return line if job.error and job.error.kind == ErrorKind.BUILD else shortened(line, MAX_CAUSE_LENGTH)
 
 
 def case_pairs(values: Mapping[str, object]) -> list[str]:

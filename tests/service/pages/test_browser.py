@@ -6,7 +6,10 @@ import shutil
 import pytest
 
 from kernelyard.report import render
-from tests.service.stored import MARKUP, job, keep, row
+from kernelyard.report.wording import figure
+from kernelyard.schema import Error
+from tests.service.storage.test_steps import SPILLS, spilling
+from tests.service.stored import MARKUP, gpu_comparison, job, keep, row
 from tests.serving import Server, suite_request, until, waiting_for
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
@@ -45,6 +48,11 @@ class Tab:
     def resize(self, width, height):
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+    def is_whole(self, selector):
+        """Whether each of these is within the window's width, and hides none of its text."""
+        test = "e.getBoundingClientRect().right <= innerWidth && e.scrollWidth <= e.clientWidth + 1"
+        return self.value(f"[...document.querySelectorAll({selector!r})].every(e => {test})")
 
     def look(self, name):
         """Takes a screenshot, and checks what holds for every page."""
@@ -102,7 +110,7 @@ def test_a_running_job_is_live_until_it_ends(server, tab, gate, tmp_path):
     tab.look("running")
     queued = server.submit(suite_request(labels={"branch": "main"}))
     tab.open("/")
-    assert tab.texts("#now td:first-child") == [running, queued]
+    assert tab.texts("#now code") == [running, queued]
     tab.look("queue")
     server.client.cancel(queued)
     tab.click(running)
@@ -136,13 +144,82 @@ def test_2000_rows(server, tab):
     tab.look("large")
 
 
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+def test_a_gpu_job_in_its_three_modes(server, tab, width):
+    keep(server.state_dir, ended := gpu_comparison("modes"))
+    tab.open(f"/ui/jobs/{ended.id}", width)
+    assert tab.texts("#modes a") == ["cold", "hot", "call"]
+    assert "spills 544 bytes" in tab.texts(".verdict")[0] and "ci" in tab.texts("dd")
+    tab.look(f"gpu-{width}")
+    for mode, method in (("hot", "in cache"), ("call", "launch included"), ("cold", "cache flushed")):
+        tab.click(mode)
+        tab.wait_for("h2", f"{mode}: median")
+        assert tab.texts("[aria-current]") == [mode] and method in tab.texts("main")[0]
+        assert tab.value("document.images[0].src").endswith(f"mode={mode}")
+        assert {figure(row.timings[mode].median_us) for row in ended.rows} <= set(
+            tab.texts("main > .tables td")
+        )
+    # However far a table is scrolled, each line still shows its case.
+    tab.value("document.querySelectorAll('.tables .scroll').forEach(box => box.scrollLeft = 9999)")
+    lefts = tab.value(
+        "[...document.querySelectorAll('td:first-child')].map(e => e.getBoundingClientRect().x)"
+    )
+    assert min(lefts) >= 0
+
+
+def test_a_large_job_shows_its_wrong_rows_first(server, tab):
+    cases = [{"a": a, "n": n} for a in range(3) for n in range(1, 101)]
+    wrong = {"status": "wrong", "detail": "3 of 8 values differ", "timings": {}}
+    rows = [
+        row(2, params=case, ratio=1.2, **(wrong if case["a"] + case["n"] == 102 else {})) for case in cases
+    ]
+    keep(server.state_dir, large := job(*rows, suite="large-wrong", state="failed"))
+    tab.open(f"/ui/jobs/{large.id}")
+    assert (tab.texts("h2")[0], tab.texts(".broken b")) == ("Wrong results (1)", ["ours (a=2, n=100)"])
+    assert tab.texts("main > .tables td:not(.marks)")[:2] == ["100", "wrong"]
+    tab.look("large-wrong")
+
+
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+def test_long_text_is_whole_and_a_filter_keeps_the_readers_place(server, tab, width):
+    labels = {"branch": f"people/{width}/" + "a-rather-long-name-" * 6, "commit": "4f2a9c1e" * 5}
+    error = f"csrc/norm.cu(7): error: no instance of {'cute::Layout<cute::tuple<int, int>>, ' * 70}matches"
+    failed = job(state="failed", suite="benchmarks/attention/" * 3 + "suite.py", labels=labels)
+    failed.sender, failed.error = "nightly", Error(kind="build", message=f"{error}\n{'more ' * 2000}")
+    keep(server.state_dir, *(job(row(1), labels={"commit": f"c{n}"}) for n in range(25)), failed)
+    tab.open("/", width)
+    assert tab.texts("#recent .label")[:2] == [f"{name}={value}" for name, value in labels.items()]
+    assert (tab.texts("#recent .why")[0], tab.texts("#recent .sender")[0]) == (error, "nightly")
+    assert tab.is_whole("#recent td")
+    place = "Math.round(document.querySelector('.filters').getBoundingClientRect().top)"
+    tab.value(f"scrollBy(0, {place} - 100)")
+    tab.driver.find_element("name", "label").send_keys(f"branch={labels['branch']}\n")
+    until(lambda: tab.texts("#recent td code") == [failed.id] and tab.value(place) == 100, 20)
+    tab.look(f"filtered-{width}")
+    tab.click(failed.id)
+    tab.wait_for(".verdict pre", error)
+    assert set(labels.values()) <= set(tab.texts("dd")) and tab.is_whole("dd, .verdict pre")
+
+
+def test_a_step_leads_to_its_job(server, tab):
+    keep(server.state_dir, *(jobs := spilling("stepping", 40)), job(row(9), suite="stepping"))
+    for width in (WIDE, NARROW):
+        tab.open("/ui/history?suite=stepping", width)
+        tab.wait_for("#steps li", SPILLS)
+        tab.look(f"steps-{width}")
+    tab.click("main")
+    until(lambda: len(tab.texts("table")) == 1, 20)
+    tab.driver.find_element("css selector", "#steps a").click()
+    tab.wait_for("dd", jobs[20].id)
+
+
 def test_from_a_filter_to_a_comparison_to_a_history_in_a_narrow_window(server, tab):
     rows = [row(4, params={"n": 8}, ratio=1.2), row(30, params={"n": 64}, ratio=0.8)]
     compared = job(*rows, state="failed", suite="narrow", labels={"commit": "4f2a9c1"})
     keep(server.state_dir, job(row(3), suite="narrow"), compared)
     tab.open("/", NARROW)
     tab.driver.find_element("name", "label").send_keys("commit=4f2a9c1\n")
-    until(lambda: tab.texts("#recent td:first-child") == [compared.id], 20)
+    until(lambda: tab.texts("#recent td code") == [compared.id], 20)
     tab.look("narrow-overview")
     tab.click(compared.id)
     tab.wait_for("h1", "FAILED")
@@ -156,7 +233,7 @@ def test_from_a_filter_to_a_comparison_to_a_history_in_a_narrow_window(server, t
     assert tab.value("navigator.clipboard.readText()") == render(compared, "md")
     tab.click("8")
     tab.wait_for("h1", "History: narrow (n=8)")
-    assert [text.rpartition(", ")[2] for text in tab.texts("h2")] == ["alone", "beside a baseline"]
+    assert [text.rpartition(", ")[2] for text in tab.texts("main > h2")] == ["alone", "beside a baseline"]
     assert tab.texts("td:nth-child(3)") == ["1.50", "2.00"]
     tab.look("narrow-history")
 

@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 import httpx
 import pytest
 
+from kernelyard.schema import Progress
 from tests.service.stored import job, keep, row
 from tests.serving import Server, suite_request
 
@@ -61,6 +62,10 @@ def test_an_altered_or_expired_cookie_does_not(server, reader):
     ("path", "status", "words"),
     [
         ("/ui/jobs/nope", 404, "no job 'nope'"),
+        ("/ui", 404, "no page at '/ui'"),
+        ("/ui/jobs/a/b", 404, "no page at"),
+        ("/ui/static/nope.css", 404, "no page at"),
+        ("/ui/sign-out", 405, "no page at"),
         ("/?before=nope", 404, "no job 'nope'"),
         ("/?state=done", 422, "passed"),
         ("/?label=commit", 422, "NAME=VALUE"),
@@ -82,6 +87,43 @@ def test_history_opens_on_a_suite_that_has_some(tmp_path):
     with server:
         assert "7.00" in server.http.get("/ui/history").text
         assert "No timings match" in server.http.get("/ui/history?suite=rmsnorm").text
+
+
+@pytest.mark.slow
+def test_no_link_is_refused(server, reader):
+    wide = {f"p{n}": n for n in range(40)}
+    never_timed = row(1, params={"new": 1, "a=b": " c&d"}, status="wrong", timings={})
+    labels = {"links": "all", "a=b": "#1 & 50%+", "branch": "fix/a&b=c"}
+    jobs = [
+        job(*rows, suite="links", labels=labels) for rows in ([row(1)], [never_timed], [row(1, params=wide)])
+    ]
+    keep(server.state_dir, *jobs)
+    seen, waiting = set(), ["/?label=links=all"]
+    while waiting:
+        reply = reader.get(url := waiting.pop())
+        assert reply.status_code == 200, url
+        found = (
+            re.findall(r'(?:href|src)="([^"#]*)', reply.text)
+            if "html" in reply.headers["Content-Type"]
+            else []
+        )
+        links = {urljoin("/", html.unescape(link)) for link in found}
+        # Other tests' suites and jobs are not followed.
+        links = {
+            link for link in links if re.search("|".join(["links", "a%3Db", *(j.id for j in jobs)]), link)
+        }
+        waiting += links - seen
+        seen |= links
+    assert {"param=new%3D1", "param=p39%3D39", "format=svg"} <= set(re.split("[?& ]", " ".join(seen)))
+
+
+def test_a_cancelled_job_is_called_nothing_else(server, reader):
+    cancelled = job(row(1), state="cancelled")
+    cancelled.progress = Progress(done=1, total=3)
+    keep(server.state_dir, cancelled)
+    for path in (f"/ui/jobs/{cancelled.id}", f"/jobs/{cancelled.id}?format=text"):
+        text = reader.get(path).text
+        assert "CANCELLED" in text and "1 of 3 cases" in text and "incomplete" not in text.lower()
 
 
 def test_older_jobs_keep_the_filter(server, reader):

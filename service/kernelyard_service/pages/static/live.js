@@ -1,4 +1,4 @@
-// Keeps the parts marked data-live and the log up to date, and serves the copy buttons.
+// Keeps the parts marked data-live and the log up to date, serves the copy buttons, and keeps the reader's place.
 const POLL_MS = 1000;
 const log = document.getElementById("log");
 const decoder = new TextDecoder();
@@ -39,6 +39,17 @@ for (const button of document.querySelectorAll("[data-copy]")) {
     area.remove();
     button.focus();
   });
+}
+
+for (const form of document.querySelectorAll("form[data-keeps-place]")) {
+  const top = () => form.getBoundingClientRect().top;
+  form.addEventListener("submit", () => sessionStorage.setItem(form.action, top()));
+  const before = sessionStorage.getItem(form.action);
+  if (before === null) continue;
+  sessionStorage.removeItem(form.action);
+  // Fewer results may leave the page too short to scroll that far.
+  document.body.style.minHeight = `${scrollY + top() - before + innerHeight}px`;
+  scrollBy(0, top() - before);
 }
 
 if (log) await extendLog().catch(console.warn);
