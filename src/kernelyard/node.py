@@ -53,10 +53,7 @@ class Node:
 
     def statuses(self) -> list[DeviceStatus]:
         statuses = self._peaks.added_to(self._leases.statuses())
-        if trouble := self.trouble():
-            aside = {"idle": False, "reason": f"its node is set aside: {trouble}", "set_aside": trouble}
-            return [status.model_copy(update=aside) for status in statuses]
-        return statuses
+        return set_aside(statuses, trouble) if (trouble := self.trouble()) else statuses
 
     def trouble(self) -> str | None:
         """Why it cannot run jobs now, such as a full disk."""
@@ -149,6 +146,11 @@ class Node:
             raise JobStopped(
                 ErrorKind.SERVICE, f"{fault}; the job had failed: {error.message}" if error else fault
             )
+
+
+def set_aside(statuses: list[DeviceStatus], why: str) -> list[DeviceStatus]:
+    aside = {"idle": False, "reason": f"its node is set aside: {why}", "set_aside": why}
+    return [status.model_copy(update=aside) for status in statuses]
 
 
 def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:

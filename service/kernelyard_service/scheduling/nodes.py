@@ -11,6 +11,7 @@ from kernelyard.gpus import match
 from kernelyard.gpus.inventory import groups_of
 from kernelyard.run.events import Emit
 from kernelyard.schema import Device, DeviceStatus, Job
+from kernelyard_service.scheduling.strikes import Strikes
 from kernelyard_service.settings import ServiceSettings
 
 
@@ -58,17 +59,24 @@ class Target:
 class Fleet:
     nodes: dict[str, Node] = field(default_factory=dict)
     """By name. Replaced whole, never changed in place, so that readers need no lock."""
+    strikes: Strikes = field(default_factory=Strikes)
 
     def devices(self) -> list[Device]:
         return [device for node in self.nodes.values() for device in node.devices]
 
     def statuses(self) -> list[DeviceStatus]:
-        nodes = self.nodes.values()
-        return [status.model_copy(update={"node": node.name}) for node in nodes for status in node.statuses()]
+        found = []
+        for node in self.nodes.values():
+            statuses = node.statuses()
+            if reason := self.strikes.reason(node.name):
+                statuses = kernelyard.node.set_aside(statuses, reason)
+            found += [status.model_copy(update={"node": node.name}) for status in statuses]
+        return found
 
     def set_aside(self) -> dict[str, str]:
         """The nodes that cannot run jobs now, each with why."""
-        return {name: trouble for name, node in self.nodes.items() if (trouble := node.trouble())}
+        troubles = {name: node.trouble() or self.strikes.reason(name) for name, node in self.nodes.items()}
+        return {name: trouble for name, trouble in troubles.items() if trouble}
 
     def targets(self, selector: str) -> list[Target]:
         return [target for group in self.groups(selector, 1) for target in group]

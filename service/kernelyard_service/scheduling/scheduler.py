@@ -140,6 +140,7 @@ class Scheduler:
         """The jobs whose every node has been set aside for too long, each with the reasons."""
         cutoff = time.monotonic() - self._settings.repair_wait_s
         broken = {name for name, since in self._set_aside_at.items() if since < cutoff}
+        broken -= {name for name in broken if self._fleet.strikes.reason(name)}  # It gets another chance.
         with self.lock:
             if self.placement.paused or not broken:  # Then the store has no room for their endings.
                 return []
@@ -184,9 +185,13 @@ class Scheduler:
                 logger.warning(
                     "job %s: node %s failed it: %s", job.id, active.booked.node.name, job.error.message
                 )
+                if job.error.kind == ErrorKind.SERVICE:  # A faulty GPU is set aside alone, by its node.
+                    self._fleet.strikes.note_error(active.booked.node.name, job.error.message)
                 failed_on = (*ticket.failed_on, active.booked.node.name)
                 ticket = replace(ticket, failed_on=failed_on, since=time.monotonic())
                 again = self._has_another_node(ticket)
+        if job.state in (State.PASSED, State.FAILED):
+            self._fleet.strikes.note_verdict(active.booked.node.name, ticket.failed_on)
         if error:
             job = _ended(job, State.ERROR, error)
         # The signal that stops the service may have reached the workers too, so only a pass is believed.

@@ -1,9 +1,11 @@
 """The real scheduler and store, over nodes that do as each test says."""
 
 import hashlib
+import math
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,6 +97,22 @@ def test_a_job_that_a_node_failed_goes_to_another_a_few_times(start, endings, st
     service = start(*(Scripted(str(number), ending) for number, ending in enumerate(endings)))
     job = ended(service, submit(service))
     assert (job.state, job.attempts, job.environment["node"]) == (state, attempts, str(attempts - 1))
+
+
+def test_a_node_that_keeps_failing_what_others_run_is_set_aside_for_a_while(start, monkeypatch):
+    service = start(faulty := Scripted("a", "service"), Scripted("b"))
+
+    def attempts():
+        until(lambda: not service.scheduler.placement.active)
+        return ended(service, submit(service)).attempts
+
+    assert [attempts() for _ in range(4)] == [2, 2, 2, 1]
+    assert "on a" in service.check_health()["a"] == service.fleet.statuses()[0].set_aside
+    faulty.ending = "passed"
+    monkeypatch.setattr(
+        "kernelyard_service.scheduling.strikes.time", SimpleNamespace(monotonic=lambda: math.inf)
+    )
+    assert ended(service, submit(service)).environment["node"] == "a"
 
 
 def test_jobs_wait_a_while_for_their_only_node_to_recover(start):
