@@ -101,7 +101,7 @@ class Trial:
         return sum(gpu.idle and gpu.vendor != "cpu" for gpu in self.server.client.gpus()) == 4
 
     def expect_none(self, name: str, count: int) -> None:
-        report(name, str(count))
+        report(name, f"{count:d}")
         self.faults += count
 
 

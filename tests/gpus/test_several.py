@@ -10,7 +10,9 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from kernelyard.cli import app
 from kernelyard.errors import JobStopped, Refused
 from kernelyard.gpus import Leases
 from kernelyard.node import Node
@@ -162,3 +164,15 @@ def test_a_pytest_worker_confirms_every_gpu(monkeypatch):
     for leased in (["GPU-aaaa", "GPU-cccc"], ["GPU-aaaa", "GPU-bbbb", "GPU-cccc"]):
         with pytest.raises(JobStopped, match="in place of"):
             open_all(print, "cuda", leased)
+
+
+@pytest.mark.parametrize(
+    "words", [["run", "--gpus", "4", "--", "true"], ["test", "--pytest", ".", "--gpus", "4"]]
+)
+@pytest.mark.slow
+def test_the_flag_reaches_the_request(cards, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERNELYARD_LEASE_DIR", str(tmp_path / "leases"))
+    (tmp_path / "a").touch()
+    result = CliRunner().invoke(app, words)
+    assert "gpus is 4, but no node has more than 3" in f"{result.output}{result.exception}"

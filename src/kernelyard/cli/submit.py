@@ -35,6 +35,7 @@ def option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 Device = Annotated[str | None, option("auto, cuda, rocm, cpu, an architecture or a UUID.")]
+Gpus = Annotated[int | None, option("How many GPUs of one node a command or pytest gets. Default: 1.")]
 Code = Annotated[str | None, option("Your code. Default, if needed: this directory.", metavar="DIR|URL")]
 Ref = Annotated[str | None, option("The source's branch, tag or commit.")]
 Env = Annotated[list[str] | None, option("A variable for the build and the run.", metavar="NAME=VALUE")]
@@ -76,6 +77,7 @@ def run(
         list[str] | None, option("cold, hot or call. Default: all.", "--mode", metavar="MODE")
     ] = None,
     device: Device = None,
+    gpus: Gpus = None,
     source: Code = None,
     ref: Ref = None,
     env: Env = None,
@@ -128,6 +130,7 @@ def run(
         "impls": listed(impl),
         "modes": listed(mode),
         "device": device,
+        "gpus": gpus,
         "max_slowdown": max_slowdown,
         "allow_broken_baseline": allow_broken_baseline,
         "time_wrong": time_wrong,
