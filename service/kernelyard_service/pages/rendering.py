@@ -39,6 +39,7 @@ _templates = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _templates.globals |= {"address": address, "case_pairs": case_pairs, "cause": cause, "subject": subject}
+_templates.filters["column_name"] = lambda cell: f"{cell.text} {cell.marks}".strip()
 _templates.filters["split_at"] = _split_at
 _templates.filters["runs"] = lambda blocks: groupby(blocks, lambda block: type(block).__name__)
 

@@ -159,12 +159,7 @@ def test_a_gpu_job_in_its_three_modes(server, tab, width):
         assert {figure(row.timings[mode].median_us) for row in ended.rows} <= set(
             tab.texts("main > .tables td")
         )
-    # However far a table is scrolled, each line still shows its case.
-    tab.value("document.querySelectorAll('.tables .scroll').forEach(box => box.scrollLeft = 9999)")
-    lefts = tab.value(
-        "[...document.querySelectorAll('td:first-child')].map(e => e.getBoundingClientRect().x)"
-    )
-    assert min(lefts) >= 0
+    assert tab.is_whole(".tables .scroll, .tables td")
 
 
 def test_a_large_job_shows_its_wrong_rows_first(server, tab):
