@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelyard.errors import Refused
+from kernelyard.report.wording import printable
 from kernelyard.schema import SANITIZERS, Grid
 from kernelyard.sources import pack
 from kernelyard.sources.git import GitFailed, git
@@ -75,6 +76,16 @@ def baseline_form(baseline: str, source: str, uploads: Path) -> dict[str, str | 
     if is_directory or GIT_URL.match(baseline):
         return source_form(baseline, None, uploads)
     return source_form(source, baseline, uploads)
+
+
+def branch_label(source: str, ref: str | None) -> dict[str, str]:
+    """The branch that a directory is packed from, by which a service keeps histories apart."""
+    with suppress(Refused):
+        options = ["--verify", "--quiet", "--symbolic-full-name", "--end-of-options"]
+        name = git(Path(source).expanduser(), "rev-parse", *options, (ref or "HEAD").strip())
+        if found := re.fullmatch(r"refs/(?:heads|remotes/origin)/(.+)\n", name):
+            return {"branch": printable(found[1])}
+    return {}
 
 
 def _is_ref(directory: Path, name: str) -> bool:
