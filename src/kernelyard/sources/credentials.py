@@ -8,10 +8,11 @@ from kernelyard.schema import Request, Source
 
 HIDDEN = "***"
 
-# An @ in the query is no login. The second form of login has a password with a slash that nobody encoded.
+# An @ in the query is no login. The second form of login has a password with a slash that nobody encoded;
+# its length is bounded, or text with many URLs would take quadratic time.
 _URL = re.compile(
     r"(?P<scheme>\w{1,16})://"
-    r"(?P<user>(?![\w.-]+(?::\d+)?\?[\w.%-]+=)(?:[^/\s]*@|[^/\s:\[]*:(?!\d+/)[^\s@]*@))?"
+    r"(?P<user>(?![\w.-]+(?::\d+)?\?[\w.%-]+=)(?:[^/\s]*@|[^/\s:\[]*:(?!\d+/)[^\s@]{0,512}+@))?"
     r"(?P<place>[^\s?#'\"]*)(?:\?(?P<query>[^\s#'\"]*))?(?:#(?P<fragment>[^\s'\"]*))?"
 )
 # Long words count at the end of another, as in PGPASSWORD. Short ones must stand alone: PATH is no PAT.
