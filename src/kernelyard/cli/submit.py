@@ -13,6 +13,7 @@ from kernelyard.cli.case_files import CaseFile, read_cases
 from kernelyard.cli.common import Exit, Server, connect, print_report, save
 from kernelyard.cli.flags import (
     baseline_form,
+    branch_label,
     listed,
     locate_suite,
     pairs,
@@ -28,6 +29,7 @@ from kernelyard.schema import Format, Job, Kind, Request, State
 from kernelyard.settings import make_writable_dir
 
 EXITS = {State.PASSED: Exit.PASSED, State.ERROR: Exit.SERVICE}
+MAX_LABELS = 32
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -123,6 +125,10 @@ def run(
     suite, source = locate_suite(suite, source)
     if source is None and (baseline or ref or pytest is not None or env or requirement or build):
         source = "."
+    kind: Kind = "test" if context.info_name == "test" else "bench"
+    labels = dict(pairs("--label", label))
+    if kind == "bench" and server and source and len(labels) < MAX_LABELS:
+        labels = branch_label(source, ref) | labels
     fields: dict[str, object] = {
         "suite": suite,
         "params": parse_params(param),
@@ -143,11 +149,10 @@ def run(
         "allow_busy": allow_busy,
         "seed": seed,
         "priority": priority,
-        "labels": dict(pairs("--label", label)),
+        "labels": labels,
         "collect": collect,
     }
     sources = Sources(source, ref, env, requirement, build, baseline) if source else None
-    kind: Kind = "test" if context.info_name == "test" else "bench"
     submit(kind, fields, sources, RunOptions(server, output), format, junit, svg, case_file)
 
 

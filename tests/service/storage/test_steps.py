@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelyard.cli.flags import branch_label
 from kernelyard.report.history import render_history
 from kernelyard.schema import KernelFacts
 from kernelyard_service.storage.database import Database
@@ -150,3 +151,19 @@ def test_the_documented_bisection_finds_the_slow_commit(server, tmp_path):
     recipe = recipe.replace("GOOD", good).replace("BAD", bad).replace("1.5%", "200%")
     assert f"{culprit} is the first bad commit" in shell(recipe.replace("-p n=4096", "--device cpu"))
     assert git(tmp_path, "rev-parse", "HEAD") == bad
+    assert server.client.jobs(limit=1)[0].request.labels == {}  # So a bisection stays out of main's history.
+
+    shell("git switch --create try/é; kernelyard bench suite.py --device cpu")
+    (trend,) = server.client.history("suite.py", labels={"branch": "try/é"}).trends
+    assert [point.commit for point in trend.points] == [bad]
+
+
+def test_the_branch_of_a_directory(tmp_path):
+    assert branch_label(str(tmp_path), None) == {}
+    first = commit(tmp_path, {})
+    git(tmp_path, "tag", "v1")
+    git(tmp_path, "update-ref", "refs/remotes/origin/fast", first)
+    found = [
+        branch_label(str(tmp_path), ref).get("branch") for ref in (None, "origin/fast", "v1", first, "-h")
+    ]
+    assert found == ["main", "fast", None, None, None]
