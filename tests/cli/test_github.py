@@ -53,8 +53,8 @@ def test_thousands_of_regressions_fit_with_the_worst_and_their_causes_first(gith
     rows = [row(9, params={"n": n}, ratio=1.1 + n / 1000, kernel_changes=[cause]) for n in range(1200)]
     text = fitted(render(job(*rows, state="failed"), "md"), MAX_COMMENT_BYTES)
     post(github, text)
-    assert text.index("Regressions") < text.index("n=1199") < text.index("Against the baseline")
-    assert text.index(cause) < text.index("Against the baseline") and "shortened" in text
+    order = [text.index(words) for words in (cause, "Regressions", "| ours (n=1199)", "Against the baseline")]
+    assert order == sorted(order) and "shortened" in text
 
 
 def test_a_report_is_never_cut_inside_a_jobs_output():
