@@ -178,7 +178,7 @@ def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[
         query = query.where(trends.c.impl.in_(wanted.impl))
     keys = connection.execute(query.order_by(trends.c.id)).mappings().all()
     most = max(2 * wanted.limit, FEWEST_JOBS_READ)
-    newest = _newest_first(connection, wanted).where(points.c.trend == sa.bindparam("trend")).limit(most)
+    newest = _newest_readings(connection, wanted, most)
     read = [list(map(Reading._make, connection.execute(newest, {"trend": key["id"]}).all())) for key in keys]
     seqs = json.dumps(list({reading.seq for readings in read for reading in readings}))
     run_at = {seq: Run.of(*rest) for seq, *rest in connection.execute(_RUNS, {"seqs": seqs})}
@@ -204,16 +204,21 @@ def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[
     return found, branches
 
 
-def _newest_first(connection: sa.Connection, wanted: Selection) -> sa.Select[Any]:
+def _newest_readings(connection: sa.Connection, wanted: Selection, most: int) -> sa.Select[Any]:
+    """Of the trend that the parameter `trend` names, newest first."""
     pairs = split(wanted.label)
     branches = [public_label(value) for name, value in pairs if name == "branch"]
-    query = sa.select(*points.c[Reading._fields]).where(*(points.c.branch == name for name in branches))
+    of_trend = points.c.trend == sa.bindparam("trend")
+    query = sa.select(points.c.seq).where(of_trend, *(points.c.branch == name for name in branches))
     counts = {pair: _count_jobs(connection, pair) for pair in pairs if pair[0] != "branch"}
     query, order = labelled(query, points.c.seq, sorted(counts, key=counts.__getitem__, reverse=True))
     # The order chooses the index that SQLite walks: the rarest label's, or the branch's.
     if branches and all(count > RARE_LABEL_JOBS for count in counts.values()):
         order = points.c.seq
-    return query.order_by(order.desc())
+    # Asked for the times too, SQLite would pass over the branch's index, and read a whole trend.
+    seqs = query.order_by(order.desc()).limit(most).correlate(None)
+    readings = sa.select(*points.c[Reading._fields]).where(of_trend, points.c.seq.in_(seqs))
+    return readings.order_by(points.c.seq.desc())
 
 
 def _ranked(run_at: dict[int, Run]) -> list[str]:
