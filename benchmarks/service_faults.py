@@ -182,17 +182,17 @@ def leases_left(directory: Path, uuids: list[str]) -> int:
     return held + len(claimed)
 
 
-def crowd(trial: Trial, waiters: int) -> None:
+def crowd(trial: Trial, waiters: int, follow: bool) -> None:
     """The clients wait for 20 jobs behind one GPU, while other clients read, and run jobs on the rest."""
     server, gate = trial.server, trial.server.directory / "gate"
     trial.submit(f"until [ -e {gate} ]; do sleep 0.2; done", device="GPU-a0")
     until(lambda: server.client.jobs(state="running"), PATIENCE_S)
     awaited = [trial.submit("true", device="GPU-a0") for _ in range(20)]
 
-    def time_reads(name: str, more: Callable[[int], bool]) -> None:
+    def time_reads(name: str, more: Callable[[], bool]) -> None:
         times: list[float] = []
         with closing(Connection(server)) as connection:
-            while more(len(times)) or len(times) < 2:
+            while more() or len(times) < 2:
                 start = time.perf_counter()
                 connection.call(f"/jobs/{random.choice(awaited)}")
                 times.append(1000 * (time.perf_counter() - start))
@@ -200,7 +200,8 @@ def crowd(trial: Trial, waiters: int) -> None:
         report(name, f"median {statistics.median(times):.1f} ms, p99 {p99:.1f} ms, most {max(times):.0f} ms")
 
     def measure(setting: str) -> None:
-        time_reads(f"a read, {setting}", lambda count: count < 500)
+        until_s = time.monotonic() + 10
+        time_reads(f"a read, {setting}", lambda: time.monotonic() < until_s)
         times = []
         for _ in range(10):
             start = time.perf_counter()
@@ -213,16 +214,18 @@ def crowd(trial: Trial, waiters: int) -> None:
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         clients = [stack.enter_context(closing(Connection(server))) for _ in range(waiters)]
         for number, client in enumerate(clients):
-            client.request("GET", f"/jobs/{awaited[number % 20]}?wait=3600", headers=client.authorization)
+            path = f"/jobs/{awaited[number % 20]}" + ("/log?follow=true" if follow else "?wait=3600")
+            client.request("GET", path, headers=client.authorization)
         server.job(awaited[0], wait=2)
         measure(f"beside {waiters} waiting")
         report("the service's memory", f"{psutil.Process(server.process.pid).memory_info().rss >> 20} MiB")
         start = time.perf_counter()
         gate.touch()
-        answers = pool.submit(lambda: [c.getresponse().getheader("Kernelyard-State") for c in clients])
-        time_reads("a read, while they are answered", lambda _: not answers.done())
+        passed = b"] passed" if follow else b'"state":"passed"'
+        answers = pool.submit(lambda: sum(passed in client.getresponse().read() for client in clients))
+        time_reads("a read, while they are answered", lambda: not answers.done())
         report("their 20 jobs run, and all answered, in", f"{time.perf_counter() - start:.1f} s")
-        trial.expect_none("clients that did not get their result", waiters - answers.result().count("passed"))
+        trial.expect_none("clients that did not get their result", waiters - answers.result())
 
 
 def main() -> None:
@@ -230,6 +233,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=500)
     parser.add_argument("--kills", type=int, default=200, help="0 leaves that part out")
     parser.add_argument("--waiters", type=int, default=2000, help="0 leaves that part out")
+    parser.add_argument("--follow", action="store_true", help="the clients follow logs, in place of wait")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.inside:
@@ -262,7 +266,7 @@ def main() -> None:
         if options.kills:
             kill_under_jobs(trial, options.jobs, options.kills)
         if options.waiters:
-            crowd(trial, options.waiters)
+            crowd(trial, options.waiters, options.follow)
     sys.exit(1 if trial.faults else 0)
 
 

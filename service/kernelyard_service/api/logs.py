@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request
@@ -18,6 +19,8 @@ from kernelyard_service.storage.logs import read_log
 router = APIRouter(tags=["jobs"])
 
 POLL_S = 0.2
+MOST_POLLS_PER_S = 1000
+"""For all clients together, so that thousands of them leave time for other requests."""
 
 
 class Part(Input):
@@ -44,7 +47,7 @@ async def _stream(http: Request, service: Service, job_id: str, part: Part) -> A
             over.set()
         while True:
             last_pass = over.is_set()
-            while chunk := await run_in_threadpool(read_log, path, offset):
+            while _size(path) > offset and (chunk := await run_in_threadpool(read_log, path, offset)):
                 try:
                     await require_token_again(http)
                 except HTTPException:  # Too late for a status. The client's next request gets one.
@@ -54,4 +57,11 @@ async def _stream(http: Request, service: Service, job_id: str, part: Part) -> A
             if last_pass:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(over.wait(), POLL_S)
+                await asyncio.wait_for(over.wait(), max(POLL_S, service.endings.watchers / MOST_POLLS_PER_S))
+
+
+def _size(path: Path) -> int:
+    """Far cheaper than a turn in a thread, and most polls find nothing new."""
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0

@@ -12,6 +12,10 @@ class Endings:
         self._lock = threading.Lock()
         self._watchers: dict[asyncio.Event, tuple[str, asyncio.AbstractEventLoop]] = {}
 
+    @property
+    def watchers(self) -> int:
+        return len(self._watchers)
+
     @contextmanager
     def watch(self, job_id: str) -> Iterator[asyncio.Event]:
         """An event that is set when the job ends or the service closes. Read the job after entering."""
