@@ -123,6 +123,7 @@ def own_node(tmp_path_factory):
     ("build", "state", "words"),
     [
         ("rm -r {cache}; exit 1", "error", "was deleted while the job ran"),
+        ("rm -r {cache}/projects; exit 1", "error", "was deleted while the job ran"),
         ("echo x | cat > /dev/full", "error", "a disk was full"),
         ("exit 1", "failed", "1"),
     ],
@@ -132,3 +133,9 @@ def test_a_build_that_the_machine_broke_is_an_error(own_node, build, state, word
     job, _ = run(own_node, "test", source=source, suite="rmsnorm", command=["true"])
     assert (job.state, words in job.error.message) == (state, True)
     assert own_node.trouble() is None
+
+
+def test_a_run_under_which_the_cache_was_emptied_is_an_error(own_node):
+    command = ["sh", "-c", f"rm -r {own_node._settings.cache_dir}/*; exit 1"]
+    job, _ = run(own_node, "test", source={"files": {"a": ""}}, suite="rmsnorm", command=command)
+    assert (job.state, "was deleted while the job ran" in job.error.message) == ("error", True)

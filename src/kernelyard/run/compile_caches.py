@@ -11,6 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from kernelyard.errors import JobStopped
+from kernelyard.schema import ErrorKind
+
 
 @contextmanager
 def private_cache(cache_dir: Path, key: str, kind: str = "torch-extensions") -> Iterator[Path]:
@@ -24,7 +27,13 @@ def private_cache(cache_dir: Path, key: str, kind: str = "torch-extensions") -> 
         with held:
             folder.mkdir(exist_ok=True)
             folder.touch()  # Pruning goes by last use.
-            yield folder
+            try:
+                yield folder
+            except JobStopped as stop:
+                if Path(f"{folder}.lock").exists():  # The job may have made the folder again, but not this.
+                    raise
+                message = f"{folder.parent} was deleted while the job ran; the job had failed: {stop}"
+                raise JobStopped(ErrorKind.SERVICE, message) from stop
         return
 
 

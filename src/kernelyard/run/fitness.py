@@ -50,7 +50,9 @@ class Fitness:
 
     def cache_identity(self) -> str | None:
         """Changes when the cache is deleted, even if it has been made again since."""
-        marker = self._settings.cache_dir / ".identity"
+        marker = (
+            self._settings.cache_dir / "kernelyard-cache-id"
+        )  # Not hidden, so that `rm -r *` takes it too.
         with self._lock, suppress(OSError):
             marker.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):

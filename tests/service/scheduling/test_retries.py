@@ -21,6 +21,8 @@ from kernelyard_service.storage.database import Database
 from tests.service.scheduling.test_placement import CPU, H100
 from tests.serving import until
 
+pytestmark = pytest.mark.slow
+
 COMMAND = {"command": ["true"], "source": {"files": {"a": ""}}}
 
 
