@@ -191,10 +191,11 @@ def submit(
 ) -> None:
     """Sees the job to its end, prints its report, and exits as it did."""
     if options.output:  # Tried before the job, whose files would be lost.
-        if not any(map(fields.get, ("collect", "profile", "sanitize"))):
-            raise Refused(
-                "--output needs --collect, which names the files to keep, or --profile or --sanitize"
-            )
+        if not any(map(fields.get, ("collect", "profile", "sanitize"))) and not (
+            sources and sources.baseline
+        ):
+            others = "--baseline, --profile or --sanitize, which make some"
+            raise Refused(f"--output needs --collect, which names the files to keep, or else {others}")
         make_writable_dir(options.output, str(options.output))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
