@@ -1,6 +1,7 @@
 """Starts the service's parts, serves, and stops them in order."""
 
 import asyncio
+import gc
 import shlex
 import shutil
 import socket
@@ -49,6 +50,7 @@ def run(host: str, port: int, settings: ServiceSettings) -> None:
         except Unable as error:
             raise Refused(f"cannot start: {error}") from None
         print(_greeting(listener, token, settings), flush=True)
+        gc.freeze()  # Else each full collection walks every module, and holds up a request for that long.
         server.run([listener])
 
 
