@@ -12,6 +12,7 @@ from kernelyard.run.events import Emit, Learned, Noted, Warned
 from kernelyard.run.versions import Builder
 from kernelyard.run.workers import CodeVersion
 from kernelyard.schema import ErrorKind, Request, Source
+from kernelyard.settings import Settings
 from kernelyard.suites.catalog import BUILT_IN
 
 
@@ -43,6 +44,7 @@ def toolkit_at_hand(builder: Builder, version: CodeVersion) -> str | None:
     device = builder.device
     # With its own variables for the compilers, a worker would look for another build.
     same_cache = builder.settings.runner == "process" and version.env.keys().isdisjoint(BUILD_VARIABLES)
+    same_cache &= builder.settings.cache_dir == Settings().cache_dir  # The one that this process looks in.
     build = find_extension(default_target(device.vendor, [device.arch])) if same_cache else None
     # Code for an older GPU would run, but slower.
     return build.toolkit_version if build and device.arch in build.archs else None
