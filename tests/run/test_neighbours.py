@@ -110,6 +110,7 @@ def test_a_rate_is_a_share_of_the_nearer_of_this_gpus_peaks(rig):
 
 @pytest.mark.parametrize(("built_for", "toolkit"), [("sm_90", "at hand"), ("compute_80", "rebuilt")])
 def test_a_build_for_an_older_gpu_does_not_save_the_job_its_own(rig, monkeypatch, built_for, toolkit):
+    monkeypatch.setenv("KERNELYARD_CACHE_DIR", str(rig.node._settings.cache_dir))
     at_hand = SimpleNamespace(archs=(built_for,), toolkit_version="at hand")
     monkeypatch.setattr("kernelyard.tasks.suite.building.find_extension", lambda target: at_hand)
     ask = Worker.ask

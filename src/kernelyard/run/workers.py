@@ -5,12 +5,13 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any, Self
 
-from kernelyard.errors import JobStopped
+from kernelyard.errors import Cancelled, JobStopped
 from kernelyard.gpus import Lease
 from kernelyard.run.compile_caches import clear_stale_locks
 from kernelyard.run.limits import Limits
@@ -20,6 +21,7 @@ from kernelyard.worker.protocol import RowFailed, Uncapturable, receive, send
 
 POLL_S = 0.05
 EXIT_WAIT_S = 5
+LAST_EVENTS_S = 0.5
 
 _numbers = itertools.count()
 
@@ -104,7 +106,13 @@ class Worker:
         except OSError:
             raise self._death(ErrorKind.CRASH) from None
         while True:
-            match self._receive(connection):
+            try:
+                message = self._receive(connection)
+            except (Cancelled, JobStopped):
+                if on_event:
+                    _pass_on_waiting_events(connection, on_event)
+                raise
+            match message:
                 case {"event": event} if on_event:
                     on_event(event)
                 case {"result": result}:
@@ -148,3 +156,11 @@ class Worker:
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
         return JobStopped(kind, f"the worker {how}")
+
+
+def _pass_on_waiting_events(connection: Connection, on_event: Callable[[Any], None]) -> None:
+    """They tell of work that was finished before the job was stopped. A worker may never stop sending."""
+    deadline = time.monotonic() + LAST_EVENTS_S
+    with suppress(EOFError, OSError, ValueError):
+        while time.monotonic() < deadline and connection.poll(0) and "event" in (sent := receive(connection)):
+            on_event(sent["event"])
