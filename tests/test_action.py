@@ -114,6 +114,7 @@ def test_a_slower_commit_fails_with_its_regression_first(server, tmp_path):
     assert re.findall("^#+ (\\w+)", summary, re.MULTILINE)[:2] == ["FAILED", "Regressions"]
 
 
+@pytest.mark.slow
 def test_inputs_are_never_run_as_code(server, tmp_path):
     inputs = {"command": "test", "suite": "", "args": "--device cpu --label 'note=$(touch ran) *' --pytest ."}
     runner = Runner(tmp_path, server, {"test_a.py": "def test_a(): pass"}, **inputs)
@@ -131,6 +132,7 @@ def test_cases_and_a_percentage_reach_the_job(server, tmp_path):
     assert (request.cases, request.max_slowdown) == ([{"n": 8}, {"n": 24}], 0.05)
 
 
+@pytest.mark.slow
 def test_a_command_returns_its_files_and_its_output_stays_text(server, tmp_path, capfd):
     args = "--device cpu --collect 'out/*' --output results -- sh bench.sh"
     script = {"bench.sh": "echo '::error::planted'; mkdir out; echo 42 > out/us.csv"}
@@ -203,6 +205,7 @@ def test_a_bad_input_is_named(server, tmp_path, capfd, name, value):
     assert f"::error::The input `{name}`" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_cancelling_the_run_cancels_the_job(server, tmp_path):
     step = Runner(tmp_path, server, suite("time.sleep(600)"), baseline="").borrow_client().start(GATE)
     (job,) = until(lambda: server.client.jobs(state="running"))

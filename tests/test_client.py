@@ -53,6 +53,7 @@ def test_the_client_and_the_token_need_no_node_package():
     assert not {"torch", "numpy", "fastapi", "sqlalchemy", "psutil", "filelock"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_lost_replies_make_one_job(server):
     with proxy(server, [None, 502, 429]) as client:
         job = client.submit("test", Request(**suite_request(labels={"lost": "yes"})))

@@ -64,6 +64,7 @@ def test_a_failed_build_gives_the_first_error_and_logs_them_all(bindings, capsys
     assert find_extension(SM_80) is None
 
 
+@pytest.mark.slow
 def test_killed_halfway_then_run_twice_at_once(bindings, tmp_path):
     script = f"""
 import pathlib

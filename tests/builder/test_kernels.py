@@ -100,6 +100,7 @@ def test_a_compile_error_is_the_first_with_its_line(backend, tmp_path, capsys):
     assert "second" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_hip_file_as_windows_saves_it(backend, tmp_path):
     source = tmp_path / "my kernels é" / "swap.hip"
     source.parent.mkdir()
@@ -120,6 +121,7 @@ def test_what_cannot_be_built_says_why(backend, tmp_path):
 
 
 @cuda_only
+@pytest.mark.slow
 def test_half_precision_pointers_have_dtypes(backend, tmp_path):
     source = tmp_path / "halves.cu"
     source.write_text(

@@ -46,6 +46,7 @@ def test_nothing_to_build(tmp_path, files):
     assert build(tmp_path / "tree", files) is None
 
 
+@pytest.mark.slow
 def test_a_flat_package_imports_its_extension_when_built_and_when_cached(tmp_path):
     stale = {"flat/_C.abi3.so": "junk", "build/lib.old/flat/_C.so": "junk"}
     for name, cached in [("first", False), ("second", True)]:

@@ -68,6 +68,7 @@ def test_a_wrong_kernel_exits_with_1_and_leaves_junit_and_a_log(server, tmp_path
     assert r"said this\x07" in kernelyard("log", listed.split()[0], env=server.client_env).stdout
 
 
+@pytest.mark.slow
 def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
     write_suite(tmp_path, add="time.sleep(0.002)")
     commit(tmp_path)
@@ -84,6 +85,7 @@ def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "on a service"])
+@pytest.mark.slow
 def test_an_interrupt_cancels_the_job_and_ends_its_worker(server, tmp_path, remote):
     pid = tmp_path / "pid"
     write_suite(tmp_path, hang=f"open({str(pid)!r}, 'w').write(str(os.getpid())); time.sleep(600)")

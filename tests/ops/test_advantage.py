@@ -142,6 +142,7 @@ def test_one_thread_for_each_row(gpu):
 
 
 @pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.slow
 def test_the_suite_takes_a_shape_as_people_write_it(node, where):
     shapes = ["3x1", " 5 × 70", "2X8", "64", "0x64"]
     job, _ = run(

@@ -59,6 +59,7 @@ def test_panels_that_are_left_out_are_owned_up_to():
     assert f"The first {MAX_PANELS} of 20 panels" in words(job(*rows))
 
 
+@pytest.mark.slow
 def test_matplotlib_waits_for_the_first_chart():
     code = "import sys, kernelyard.cli, kernelyard_service.server; print(*sys.modules)"
     assert "matplotlib" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -39,6 +39,7 @@ def strict_node():
         (f"kept = b'x' * ({MEMORY_MIB + 100} << 20); time.sleep(60)", "memory", f"limit of {MEMORY_MIB} MiB"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_keeps_finished_rows_and_the_log(strict_node, short_timeout_s, device, code, kind, words):
     timeout_s = short_timeout_s if kind == "timeout" else 15 * short_timeout_s
     job, log = run(strict_node, source=on_second_case(code), device=device, timeout_s=timeout_s)
@@ -136,6 +137,7 @@ def test_a_node_outlives_its_fork_server(node):
     assert run(node, "test", source=source(add="pass"))[0].state == "passed"
 
 
+@pytest.mark.slow
 def test_workers_get_no_secrets_and_see_only_their_device(monkeypatch):
     for name in ("KERNELYARD_TOKEN", "AWS_SECRET_ACCESS_KEY", "HIP_VISIBLE_DEVICES"):
         monkeypatch.setenv(name, "inherited")

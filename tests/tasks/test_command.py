@@ -32,6 +32,7 @@ def command(node, *words, source=FILES, **fields):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_python_has_torch_and_sees_only_the_leased_device(node, device):
     code = "import torch; print(open('data.txt').read(), torch.cuda.device_count())"
     code += "; torch.cuda.is_available() and torch.ones(1, device='cuda').item()"
@@ -40,6 +41,7 @@ def test_python_has_torch_and_sees_only_the_leased_device(node, device):
     assert f"hello {int(device != 'cpu')}" in log
 
 
+@pytest.mark.slow
 def test_the_source_is_built_first(node):
     job, log = command(
         node, "./made", source=FILES | {"build": "printf '#!/bin/sh\\necho ran' >made; chmod +x made"}
@@ -120,6 +122,7 @@ def start(folder, env, *flags, status="0"):
 @pytest.mark.parametrize(
     "remote", [pytest.param(False, marks=pytest.mark.slow), True], ids=["here", "on a service"]
 )
+@pytest.mark.slow
 def test_output_streams_and_files_come_back(server, tmp_path, remote):
     with start(tmp_path, server.client_env if remote else None) as process:
         assert "stärted\n" in iter(process.stdout.readline, "")  # While the command still runs.
@@ -130,6 +133,7 @@ def test_output_streams_and_files_come_back(server, tmp_path, remote):
     assert (tmp_path / "results/out/words.txt").read_text() == "['$HOME *', '--help']"
 
 
+@pytest.mark.slow
 def test_a_failed_command_fails_the_run_and_still_returns_its_files(server, tmp_path):
     (tmp_path / "gate").touch()
     with start(tmp_path, server.client_env, "--format", "json", status="3") as process:

@@ -106,11 +106,13 @@ def test_each_test_gets_one_result(server):
     assert junit.attrib == {"tests": "9", "failures": "3", "errors": "3", "skipped": "2"}
 
 
+@pytest.mark.slow
 def test_arguments_select_tests(server):
     job = run(server, {"files": {"tests/test_all.py": OUTCOMES}}, "tests", "-s", "-k", "passes")
     assert (job.state, outcomes(job)) == ("passed", {"test_passes": "passed"})
 
 
+@pytest.mark.slow
 def test_a_crash_keeps_the_tests_that_finished(server):
     job = run(server, {"files": {"test_a.py": "import os\ndef test_a(): pass\ndef test_b(): os.abort()"}})
     assert (job.state, job.error.kind, outcomes(job)) == ("failed", "crash", {"test_a": "passed"})

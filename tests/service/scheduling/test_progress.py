@@ -19,6 +19,7 @@ def cancelled_once_hanging(server, kind, request):
 
 
 @pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)
+@pytest.mark.slow
 def test_a_cancel_keeps_every_finished_row(server, kind, request_, finished):
     job = cancelled_once_hanging(server, kind, request_)
     assert (job.state, len(job.rows + job.tests)) == ("cancelled", finished)
