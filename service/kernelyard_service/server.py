@@ -51,6 +51,7 @@ def run(host: str, port: int, settings: ServiceSettings) -> None:
             raise Refused(f"cannot start: {error}") from None
         print(_greeting(listener, token, settings), flush=True)
         gc.freeze()  # Else each full collection walks every module, and holds up a request for that long.
+        gc.set_threshold(20_000)  # One long reply makes thousands of objects, and none needs the collector.
         server.run([listener])
 
 

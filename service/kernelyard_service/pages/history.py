@@ -7,7 +7,7 @@ from pydantic import field_validator
 
 from kernelyard.errors import Refused
 from kernelyard.report.history import steps, tables, title
-from kernelyard.schema import MODES, History
+from kernelyard.schema import History
 from kernelyard_service.access.http import TheService
 from kernelyard_service.pages.rendering import page, page_router
 from kernelyard_service.pairs import filled
@@ -26,12 +26,11 @@ def history_page(http: Request, service: TheService, search: Annotated[Search, Q
     if suites and search.suite not in suites and "suite" not in http.query_params:
         search.suite = suites[0]
     try:
-        history, refusal = service.histories.find(search.model_copy(update={"mode": None})), None
+        modes = service.histories.modes(search)
+        search.mode = search.mode if search.mode in modes else next(iter(modes), None)
+        history, refusal = service.histories.find(search), None
     except Refused as error:  # A job links to each of its cases, which may never have been timed.
-        history, refusal = History(suite=search.suite, cases=[], trends=[]), str(error)
-    modes = [mode for mode in MODES if any(trend.mode == mode for trend in history.trends)]
-    search.mode = search.mode if search.mode in modes else next(iter(modes), None)
-    history = history.model_copy(update={"trends": [t for t in history.trends if t.mode == search.mode]})
+        modes, history, refusal = [], History(suite=search.suite, cases=[], trends=[]), str(error)
     others = [label for label in search.label if label.partition("=")[0].strip() != "branch"]
     return page(
         http,

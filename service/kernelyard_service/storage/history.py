@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -38,6 +39,9 @@ _TREND_ID = sa.select(trends.c.id).where(*(c == sa.bindparam(c.name) for c in _K
 _ADD_FACTS = row_facts.insert().prefix_with("OR IGNORE")  # Which also skips a row that has none.
 _FACTS_ID = sa.select(row_facts.c.id).where(row_facts.c.text == sa.bindparam("text")).scalar_subquery()
 _ADD_POINT = points.insert().prefix_with("OR IGNORE").values(trend=_TREND_ID, facts=_FACTS_ID)
+
+_SUMMARY = sa.select(jobs.c.summary).where(jobs.c.seq == sa.bindparam("seq"))
+_FACTS = sa.select(row_facts.c.text).where(row_facts.c.id == sa.bindparam("id"))
 
 _same, _first = runs.alias(), runs.alias()
 _FIRST_OF_COMMIT = sa.select(sa.func.min(_same.c.seq)).where(
@@ -131,6 +135,17 @@ class Histories:
         with self._database.read() as connection:
             return list(connection.scalars(sa.select(trends.c.suite).distinct().order_by(trends.c.suite)))
 
+    def modes(self, wanted: Selection) -> list[Mode]:
+        """Those in which the case has timings, whichever mode is asked for."""
+        with self._database.read() as connection:
+            cases = _cases(connection, wanted)
+            if len(cases) != 1:
+                return []
+            newest = _newest_readings(connection, wanted, most=1)
+            keys = _keys(connection, wanted.model_copy(update={"mode": None}), *cases)
+            timed = {key["mode"] for key in keys if connection.scalar(newest, {"trend": key["id"]})}
+        return [mode for mode in MODES if mode in timed]
+
     def find(self, wanted: Selection) -> History:
         """Do not change it: a page, its chart and other readers share it until another job is indexed."""
         with self._database.read() as connection:
@@ -170,13 +185,17 @@ def _is_spelled(value: Value, text: str) -> bool:
     return as_one_of(guess(text), {type(value)}) == value
 
 
-def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[list[Trend], list[str]]:
+def _keys(connection: sa.Connection, wanted: Selection, params: str) -> Sequence[sa.RowMapping]:
     query = trends.select().where(trends.c.suite == wanted.suite, trends.c.params == params)
     query = query.where(trends.c.device.icontains(wanted.device.strip(), autoescape=True))
     query = query.where(trends.c.mode.in_([wanted.mode] if wanted.mode else MODES))
     if wanted.impl:
         query = query.where(trends.c.impl.in_(wanted.impl))
-    keys = connection.execute(query.order_by(trends.c.id)).mappings().all()
+    return connection.execute(query.order_by(trends.c.id)).mappings().all()
+
+
+def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[list[Trend], list[str]]:
+    keys = _keys(connection, wanted, params)
     most = max(2 * wanted.limit, FEWEST_JOBS_READ)
     newest = _newest_readings(connection, wanted, most)
     read = [list(map(Reading._make, connection.execute(newest, {"trend": key["id"]}).all())) for key in keys]
@@ -233,10 +252,8 @@ def _count_jobs(connection: sa.Connection, label: tuple[str, str]) -> int:
 
 
 def _job_at(connection: sa.Connection, seq: int) -> Job:
-    summary = sa.select(jobs.c.summary).where(jobs.c.seq == seq)
-    return Job.model_validate_json(connection.scalars(summary).one())
+    return Job.model_validate_json(connection.scalars(_SUMMARY, {"seq": seq}).one())
 
 
 def _facts_at(connection: sa.Connection, id: int | None) -> RowFacts:
-    text = connection.scalar(sa.select(row_facts.c.text).where(row_facts.c.id == id))
-    return RowFacts.model_validate_json(text or "{}")
+    return RowFacts.model_validate_json(connection.scalar(_FACTS, {"id": id}) or "{}")

@@ -13,7 +13,7 @@ from kernelyard_service.storage.database import Database
 from kernelyard_service.storage.history import Histories, Selection
 from kernelyard_service.storage.store import Store
 from tests.service.storage.test_store import FIRST_FORMAT
-from tests.service.stored import job, keep, row
+from tests.service.stored import job, keep, row, timing
 
 
 @pytest.fixture
@@ -48,6 +48,17 @@ def test_unlike_figures_are_kept_apart(tmp_path, find):
     assert [trend.paired for trend in found.trends] == [False, False, False, True, False]
     assert medians(find(mode="hot", device=" h200")) == [[1]]
     assert medians(find(device="%")) == []
+
+
+def test_a_cases_modes_are_those_that_its_filters_leave(tmp_path):
+    on_a_cpu = job(row(1, timings={"call": timing(1, "wall")}), gpu="CPU", labels={"branch": "try"})
+    keep(tmp_path, job(row(1), row(1, params={"n": 9}), labels={"branch": "main"}), on_a_cpu)
+    with closing(Database(tmp_path / "jobs.db")) as database:
+        modes = Histories(database).modes
+        assert modes(Selection(param=["n=8"], mode="hot")) == ["cold", "hot", "call"]
+        assert modes(Selection(param=["n=8"], label=["branch=try"])) == ["call"]
+        assert modes(Selection(param=["n=8"], device="H100")) == ["cold", "hot"]
+        assert modes(Selection()) == []
 
 
 def test_the_newest_points_of_a_label_with_their_commits_and_warnings(tmp_path, find):
