@@ -69,6 +69,21 @@ def test_a_wrong_kernel_exits_with_1_and_leaves_junit_and_a_log(server, tmp_path
 
 
 @pytest.mark.slow
+def test_an_earlier_jobs_report_and_files_can_be_fetched(server, tmp_path):
+    here = {"cwd": tmp_path, "env": server.client_env}
+    (tmp_path / "make.sh").write_text("echo 1,2 > times.csv; exit 4")
+    ran = kernelyard("run", "--device", "cpu", "--collect", "*.csv", "--", "sh", "make.sh", **here)
+    advised = ran.stderr.split("`")[1].replace("DIR", "out").split()
+    shown = kernelyard(*advised[1:], "--format", "md", **here)
+    assert (shown.returncode, shown.stdout.split(":")[0]) == (0, "## FAILED")
+    assert (tmp_path / "out/times.csv").read_text() == "1,2\n"
+
+    early = kernelyard("show", server.hold(tmp_path / "gate"), **here)
+    (tmp_path / "gate").touch()
+    assert (early.returncode, early.stdout, "still running" in early.stderr) == (2, "", True)
+
+
+@pytest.mark.slow
 def test_uncommitted_work_is_compared_with_a_branch(server, tmp_path):
     write_suite(tmp_path, add="time.sleep(0.002)")
     commit(tmp_path)

@@ -14,7 +14,7 @@ from typing import TextIO
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kernelyard.cli.common import connect, save, say, stderr
-from kernelyard.client import Unavailable
+from kernelyard.client import Client, Unavailable
 from kernelyard.report.ranking import add_ranks
 from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, JobFile, State
@@ -48,7 +48,8 @@ def run_here(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
             log = Path(file.name)
         with _progress(options) as show, _echoing(partial(_tail, log), options.echo):
             job = node.run(job, log=log, uploads=uploads, files=files, cancel=interrupted, on_update=show)
-    _save_files(job, options.output, lambda file: (files / file.sha256).read_bytes())
+    again = "run it with --output DIR"
+    _save_files(job, options.output, lambda file: (files / file.sha256).read_bytes(), again)
     if job.state is State.PASSED:
         log.unlink()
     else:
@@ -72,18 +73,23 @@ def run_there(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
                         client.cancel(job.id) if interrupted.is_set() else client.job(job.id, 0.5, brief=True)
                     )
         add_ranks(job)  # An older service sends none.
-        _save_files(job, options.output, lambda file: client.file(job.id, file.name))
+        fetch_files(client, job, options.output)
         if job.state is not State.PASSED:
             _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", options)
     return job, interrupted.is_set()
 
 
-def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes]) -> None:
+def fetch_files(client: Client, job: Job, output: Path | None) -> None:
+    advice = f"run `kernelyard show {job.id} --output DIR`"
+    _save_files(job, output, lambda file: client.file(job.id, file.name), advice)
+
+
+def _save_files(job: Job, output: Path | None, read: Callable[[JobFile], bytes], advice: str) -> None:
     if output:
         for file in job.files:
             save(output / file.name, read(file))
     elif job.files:
-        say("The job's files were not saved: to get them, run it with --output DIR.")
+        say(f"The job's files were not saved. To get them, {advice}.")
 
 
 def _point_to_log(job: Job, read: Callable[[], str], where: str, options: RunOptions) -> None:

@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kernelyard.cli.common import Labelled, Server, connect, print_table
+from kernelyard.cli.common import Labelled, Server, connect, print_report, print_table
 from kernelyard.cli.flags import pairs
+from kernelyard.cli.running import fetch_files
+from kernelyard.cli.submit import Output, Report
+from kernelyard.errors import Refused
 from kernelyard.report.wording import cause, printable, subject
 from kernelyard.schema import State
 
@@ -77,6 +80,16 @@ def jobs(
         for job in found
     ]
     print_table(["id", "created", "kind", "suite", "state", "sender", "why"], rows)
+
+
+def show(job: JobId, format: Report = "text", output: Output = None, server: Server = None) -> None:
+    """Print the report of a job that has ended, and fetch its files."""
+    with connect(server) as client:
+        found = client.job(job, brief=True)
+        if not found.state.ended:
+            raise Refused(f"job {found.id} is still {found.state}: `kernelyard log --follow` waits for it")
+        print_report(client.report(found.id, format))
+        fetch_files(client, found, output)
 
 
 def log(
