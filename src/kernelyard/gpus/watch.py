@@ -46,6 +46,10 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """May be called again."""
         self._stop.set()
         self._thread.join()
 

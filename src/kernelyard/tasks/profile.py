@@ -75,7 +75,7 @@ class ProfileSuite(TimeSuite):
         assert isinstance(measured, NotingChoices)
         workers, emit = measured.workers, measured.emit
         if workers.watch:
-            workers.watch.__exit__()  # Early, so that the clocks that the job reports are its timings'.
+            workers.watch.stop()  # Early, so that the clocks that the job reports are its timings'.
         del workers.versions[1:]
         workers.restart()  # A profiler must have the GPU to itself.
         try:
