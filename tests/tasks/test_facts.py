@@ -58,7 +58,8 @@ def test_each_row_lists_its_kernels(node, kind, modes):
 def test_a_slower_row_gets_its_cause_and_the_job_keeps_the_diff(node):
     baseline = suite(cu=BODIES["cu"], torch="pass")
     edited = suite(cu=BODIES["cu"], torch="x = x.clone()")
-    divides = "float v = tile[threadIdx.x]; for (int i = 0; i < 200; ++i) v = v * v / v; y[at] = v * 2;"
+    loop = "for (int i = 0; i < 200; ++i) { float w = 1 + v * v; v = v * w / w; }"  # randn can give 0.
+    divides = f"float v = tile[threadIdx.x]; {loop} y[at] = v * 2;"
     edited["files"]["twice.cu"] = KERNEL.replace("), y[at] = tile[threadIdx.x] * 2;", f"); {divides}")
     job, _ = run(node, source=edited, baseline=baseline, device="auto", modes=["cold"])
     rows = by_impl(job)
