@@ -12,10 +12,10 @@ H100 = Device(uuid="", name="", vendor="cuda", arch="sm_90", theoretical_gbps=33
 PRODUCT = 2 * 4096 * 4096 * 14336
 
 
-def figures(us, bits=16, device=H100, sustained=False, **cost):
+def figures(us, bits=16, device=H100, sustained=False, writes_nothing=False, **cost):
     row = Row(params={}, impl="ours", status="ok")
     samples = Samples("ours", "cold", [Turn(samples_us=[us], timer="graph", calls=128)] * 6)
-    work = Work(cost=Cost(**cost), operand_bits=bits)
+    work = Work(cost=Cost(**cost), operand_bits=bits, writes_nothing=writes_nothing)
     return add_figures(row, samples, work, 50 << 20, device, sustained=sustained), row.warnings
 
 
@@ -33,6 +33,7 @@ def test_an_impossible_time_has_its_reason(us, cost, words):
 
 def test_what_a_gpu_can_do_is_not_impossible():
     assert figures(0.8)[0] is None
+    assert figures(0.02, writes_nothing=True)[0] is None
     assert figures(300, bits=8, flops=PRODUCT)[0] is None
     assert figures(300, device=H100.model_copy(update={"arch": "sm_100"}), flops=PRODUCT)[0] is None
     assert figures(0.05, device=H100.model_copy(update={"peaks": {}}), flops=PRODUCT)[0] is None

@@ -3,6 +3,7 @@
 import importlib.util
 import random
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,7 +13,7 @@ import torch
 from kernelyard.schema import Case, Mode
 from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
-from kernelyard.worker.arguments import Arguments
+from kernelyard.worker.arguments import Arguments, tensors_in
 from kernelyard.worker.capture import Capturer
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.memory import OutOfBounds, check_memory
@@ -50,7 +51,7 @@ class Bench:
     def prepare(self, name: str, modes: list[Mode], capture: bool, time_wrong: bool = False) -> Prepared:
         """Sets up, checks, and readies the timers. `capture` is false once a graph has failed it."""
         impl = self.suite.impls[name]
-        variants, hidden_bytes = self._set_up(impl)
+        variants, hidden_bytes = self.set_up(impl)
         checker, arguments = self._checker(impl, variants[0])
         if "cold" in modes and hidden_bytes > NOTABLE_BYTES:
             checker.warnings.setdefault(
@@ -88,7 +89,7 @@ class Bench:
             tune(itself, sum(each.nbytes for each in own_outputs(first(*arguments.for_call), arguments)))
         if modes:
             self._make_timers(name, modes)
-        elif self.device.type != "cpu":  # For `facts`, which follow at once, so one is enough.
+        elif self.device.type != "cpu" and not self.gpu:  # For `facts`, which follow at once: one is enough.
             method = EagerMethod(None, checker, arguments, lambda _: [arguments], frozenset())
             self._tunings = {name: Tuning(variants[:1], method)}
         return Prepared(
@@ -110,9 +111,14 @@ class Bench:
         return adopted
 
     def work(self, name: str, mode: Mode) -> Work:
-        function = self.suite.impls[name].cost or self.suite.default_cost
-        names = self._tunings[name].method.checker.names
-        return work_of(function, self.case, self.device, self.timers[name, mode].sets, names)
+        impl, method = self.suite.impls[name], self._tunings[name].method
+        function, sets = impl.cost or self.suite.default_cost, self.timers[name, mode].sets
+        work = work_of(function, self.case, self.device, sets, method.checker.names)
+        # A view of what `prepare` made could be a result that was worked out untimed.
+        if isinstance(method, GraphMethod) and not method.output_bytes and not impl.prepare:
+            written = tensors_in(method.arguments.written(method.arguments.values))
+            work.writes_nothing = not any(tensor.numel() for tensor in written)
+        return work
 
     def facts(self, name: str, capturer: Capturer | None, arch: str) -> CallFacts:
         """Without a `capturer` they come from the profiler, which slows every later call."""
@@ -124,12 +130,14 @@ class Bench:
         observer = Observer(tuning.function, method.arguments, arch)
         if self.gpu:
             self.observers[name], self.gpu.results = observer, []
+        elif torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
+            torch.cuda.empty_cache()  # Earlier rows' graphs have left their pools, and a capture frees none.
         peak_memory_bytes = observer.peak_memory_bytes()
         checker = None if isinstance(method, GraphMethod) else method.checker
         kernels = observer.captured(capturer, checker) if capturer else observer.traced()
         return CallFacts(kernels=kernels, peak_memory_bytes=peak_memory_bytes, choice=tuning.description())
 
-    def _set_up(self, impl: Impl) -> tuple[list[Function], int]:
+    def set_up(self, impl: Impl) -> tuple[list[Function], int]:
         """Its variants, and how many bytes it keeps on the GPU in tensors that cannot be found."""
         if impl.requires and importlib.util.find_spec(impl.requires.partition(".")[0]) is None:
             raise Skip(f"{impl.requires} is not installed")
@@ -152,7 +160,7 @@ class Bench:
         suite, takes_inputs = self.suite, impl.prepare or function
         reference, check = impl.reference or suite.default_reference, impl.check or suite.default_check
         scratch = suite.scratch_positions(impl, reference, takes_inputs)
-        [arguments] = self._arguments(impl, [*suite.written_positions(reference, takes_inputs), *scratch], 1)
+        [arguments] = self._set_maker(impl, [*suite.written_positions(reference, takes_inputs), *scratch])(1)
         names = (argument_names(reference) if reference else []) or argument_names(takes_inputs)
         tolerance = suite.tolerance if impl.tolerance is None else impl.tolerance
         # Each has flags of its own.
@@ -181,7 +189,7 @@ class Bench:
         written = written_of(arguments.values, checker.writes(arguments))
         outputs = [written[index].tensor for index in checker.study.overwritten]
         in_place = frozenset[int]().union(*(arguments.changed_by(variant, outputs) for variant in variants))
-        make_sets = partial(self._arguments, impl, arguments.positions)
+        make_sets = self._set_maker(impl, arguments.positions)
         if not (self.gpu and capture):
             return EagerMethod(self.gpu, checker, arguments, make_sets, in_place)
         method = GraphMethod(self.gpu, checker, arguments, make_sets, in_place, output_bytes)
@@ -196,15 +204,20 @@ class Bench:
         _seed(self.seed, self.case, name, "timed")
         tuning.method.arguments.refresh()
 
-    def _arguments(self, impl: Impl, written: list[int], count: int) -> list[Arguments]:
-        """Made once for the case, and shared by those of its implementations that pack nothing."""
+    def _set_maker(self, impl: Impl, written: list[int]) -> Callable[[int], list[Arguments]]:
+        """Sets are made once for the case, and shared by those of its implementations that pack nothing."""
         assert self.suite.make_inputs
         make = FLAGS.bind(partial(call_with, self.suite.make_inputs, self.case, self.device), None)
         sets = self._sets.setdefault((impl.prepare and impl.name, *written), [])
-        while len(sets) < count:
-            given = (make, written, self.device)
-            sets.append(PackedArguments(*given, impl.prepare) if impl.prepare else Arguments(*given))
-        return sets[:count]
+        given = (make, written, self.device)
+
+        # A method keeps this. If it held `self`, that cycle would keep the case's memory after its end.
+        def first(count: int) -> list[Arguments]:
+            while len(sets) < count:
+                sets.append(PackedArguments(*given, impl.prepare) if impl.prepare else Arguments(*given))
+            return sets[:count]
+
+        return first
 
 
 def _check_choice(tuning: Tuning, *, guarded: bool) -> None:

@@ -15,7 +15,7 @@ synchronize = torch.cuda.synchronize
 
 class Capturer:
     _pool: Any = None
-    """Without one, each graph has its own memory, which PyTorch can take back once the graph is gone."""
+    """Without one, each graph has its own memory, which stays reserved until the cache is emptied."""
 
     def __init__(self) -> None:
         self._stream = torch.cuda.Stream(priority=-1)  # From another pool than a suite's side streams.

@@ -1,5 +1,6 @@
 """The share of L2 in which NVIDIA's GPUs keep the lines that a kernel marks, whatever else is read."""
 
+from contextlib import suppress
 from ctypes import byref, c_int, c_size_t
 from functools import cache
 
@@ -28,6 +29,12 @@ def persisting_share() -> int:
 
 def set_persisting_share(nbytes: int) -> None:
     call_driver("cuCtxSetLimit", SHARE_LIMIT, c_size_t(nbytes))
+
+
+def restore_persisting_share(nbytes: int) -> None:
+    """After a fault the driver refuses every call. That must not replace the row's own failure."""
+    with suppress(RuntimeError):
+        set_persisting_share(nbytes)
 
 
 def release_persisting_lines() -> None:

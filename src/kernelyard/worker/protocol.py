@@ -47,6 +47,8 @@ class Work(Model):
     cost: Cost
     operand_bits: int
     """Of its narrowest matrices, which may be multiplied faster than 16-bit ones."""
+    writes_nothing: bool = False
+    """Its outputs are all empty, or views of its arguments, so it need not launch a kernel."""
 
 
 class Choices(Model):

@@ -1,7 +1,9 @@
 """The requests that a worker answers. Each public method is one."""
 
+import gc
 import platform
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +23,7 @@ from kernelyard.worker.blame import describe
 from kernelyard.worker.capture import Capturer, synchronize
 from kernelyard.worker.checks.reference import SuiteFailed
 from kernelyard.worker.gpu import Gpu, open_gpu
-from kernelyard.worker.persistence import lines_can_persist, persisting_share, set_persisting_share
+from kernelyard.worker.persistence import lines_can_persist, persisting_share, restore_persisting_share
 from kernelyard.worker.protocol import CallFacts, Choices, Listing, Prepared, RowFailed, Uncapturable, Work
 
 
@@ -47,7 +49,7 @@ class Session:
             self._gpu = Gpu(leased) if timed else None
             self._arch, self._capturer = leased.arch, self._gpu or Capturer()
             if lines_can_persist():
-                FLAGS.accessors["persisting_l2"] = (persisting_share, set_persisting_share)
+                FLAGS.accessors["persisting_l2"] = (persisting_share, restore_persisting_share)
         elif timed:
             # On a busy machine, threads wait whole time slices for each other: 30 µs then reads as 15 ms.
             torch.set_num_threads(1)
@@ -67,7 +69,11 @@ class Session:
         return {name: fact for name, fact in facts.items() if fact}
 
     def begin(self, case: Case, seed: int) -> None:
+        previous = weakref.ref(self._bench) if hasattr(self, "_bench") else None
         self._bench = Bench(self._suite, case, self._device, self._gpu, seed)
+        if previous and previous():
+            # A failed row's traceback holds it. Its graphs must not be destroyed during a later capture.
+            gc.collect()
         if "torch._dynamo" in sys.modules:
             # Else earlier cases' shapes would make this one's code dynamic, or use up its recompilations.
             torch.compiler.reset()

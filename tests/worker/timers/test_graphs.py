@@ -130,3 +130,27 @@ def test_a_cost_that_reads_the_arguments_is_the_mean_over_the_timed_calls():
     counts = [int((x > 0).sum()) for x, _ in launches(bench, "cold", torch.ops.aten.mm.default)]
     assert len(set(counts)) > 1
     assert bench.work("ours", "cold").cost.flops == pytest.approx(sum(counts) / CALLS)
+
+
+@pytest.mark.parametrize(
+    ("rows", "writes", "call", "nothing"),
+    [
+        (0, [], lambda x: x + x, True),
+        (4, [], lambda x: x.T, True),
+        (0, ["x"], lambda x: x.neg_(), True),
+        (4, [], lambda x: x + x, False),
+        (4, ["x"], lambda x: x.neg_(), False),
+    ],
+)
+def test_only_a_call_with_nothing_to_write_may_launch_nothing(rows, writes, call, nothing):
+    suite = Suite("edge", writes=writes)
+    suite.inputs(lambda: torch.randn(rows, 8))
+    suite.reference(call)
+    suite.impl("ours")(call)
+    assert timed(suite, ["cold"])[0].work("ours", "cold").writes_nothing == nothing
+
+
+def test_a_view_of_what_prepare_made_must_still_launch_a_kernel():
+    suite = product_suite()
+    suite.impl("ours", prepare=lambda x, weight: (x @ weight).repeat(2, 1))(lambda both: both[:4])
+    assert not timed(suite, ["cold"])[0].work("ours", "cold").writes_nothing

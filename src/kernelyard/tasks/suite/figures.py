@@ -21,7 +21,7 @@ def add_figures(
     # Writes may still be in the cache when the timed span ends.
     moved = (cost.bytes or 0) - cache_bytes / samples.turns[0].calls
     return (
-        rates.under_the_launch_floor(timing, device)
+        (None if work.writes_nothing else rates.under_the_launch_floor(timing, device))
         or rates.past_the_bandwidth(timing, samples.mode, moved, device)
         or rates.past_the_matrix_units(timing, cost.flops or 0, work.operand_bits, device)
     )

@@ -102,7 +102,7 @@ class DryRun:
     def _call_each(self, impl: Impl, case: Case, seed: int, kernels: list[KernelFacts]) -> None:
         """Adds to `kernels` what each of its variants launches, even if that then raises."""
         assert self.suite.make_inputs
-        variants, _ = Bench(self.suite, case, GPU, None, seed)._set_up(impl)
+        variants, _ = Bench(self.suite, case, GPU, None, seed).set_up(impl)
         misfits = []
         for number, variant in enumerate(variants, 1):
             with FLAGS.of(None):

@@ -24,7 +24,7 @@ class BareBench(Bench):
     def call_in_range(self, name: str, choices: Choices) -> None:
         """Warms it up as it was tuned for timing, and then calls it in the range that a profiler selects."""
         impl = self.suite.impls[name]
-        variants, _ = self._set_up(impl)
+        variants, _ = self.set_up(impl)
         checker, arguments = self._checker(impl, variants[0])
         tuning = Tuning(variants, self._method(impl, variants, checker, arguments, 0, capture=False))
         tuning.choices()
@@ -45,7 +45,7 @@ class BareBench(Bench):
         assert self.suite.make_inputs
         if "torch._dynamo" in sys.modules:  # Else earlier cases would change what this one compiles to.
             torch.compiler.reset()
-        for function in self._set_up(impl)[0]:
+        for function in self.set_up(impl)[0]:
             with FLAGS.of(None):
                 values = as_values(call_with(self.suite.make_inputs, self.case, self.device))
             # Held until its kernels have ended, since with no cache a freed tensor is gone at once.
