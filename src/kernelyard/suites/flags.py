@@ -20,10 +20,11 @@ PRECISIONS = [
     *(("mkldnn", operator) for operator in ("all", "matmul", "conv", "rnn")),
 ]
 # Each is read by torch._C._get_NAME, and written by torch._C._set_NAME.
+# Not sdp_priority_order: PyTorch itself sets that at its first attention call, and means it for every caller.
 SWITCHES = """
 float32_matmul_precision cudnn_allow_tf32 cudnn_enabled cudnn_benchmark cudnn_deterministic miopen_immediate
 cublas_allow_fp16_accumulation blas_preferred_backend linalg_preferred_backend rocm_fa_preferred_backend
-sm_carveout_experimental mkldnn_enabled mkldnn_deterministic nnpack_enabled sdp_priority_order
+sm_carveout_experimental mkldnn_enabled mkldnn_deterministic nnpack_enabled
 math_sdp_allow_fp16_bf16_reduction deterministic_fill_uninitialized_memory
 """
 COMPILER_CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
