@@ -21,6 +21,8 @@ NOT_RUN = re.compile(
     r"\b(make|pip|docker|sqlite3|compute-sanitizer|python -m pytest"
     r"|benchmarks[./]|git (archive|bisect)|kernelyard (serve|node|build|bench peak))\b"
 )
+# What differs from run to run, or with the machine and the compilers' versions.
+FIGURE = re.compile(r"(?<![\w.])-?\d[\d,.]*(e-\d+)?|\w+(?= CPU \(cpu\))")
 
 
 def blocks(language, pages=PAGES):
@@ -30,6 +32,16 @@ def blocks(language, pages=PAGES):
         for page in pages
         for match in fence.finditer(page.read_text())
     ]
+
+
+def assert_shows(printed, shown):
+    """Whether a page shows this output, apart from figures and line breaks. A line of `...` is any text."""
+
+    def outline(text):
+        return " ".join(FIGURE.sub("N", text).split())
+
+    parts = re.split(r"^\.\.\.$", shown, flags=re.MULTILINE)
+    assert re.search(".*".join(re.escape(outline(part)) for part in parts), outline(printed)), printed
 
 
 def anchors(page):
@@ -63,6 +75,16 @@ def test_commands_and_targets_exist(script):
 @pytest.mark.parametrize("text", blocks("python", [ROOT / "docs/suites.md", ROOT / "docs/checks.md"]))
 def test_suites_pass(node, text):
     assert run(node, source={"files": {"suite.py": text}})[0].state == "passed"
+
+
+@pytest.mark.slow
+def test_the_readmes_failure_is_real():
+    [block] = blocks("console", [ROOT / "README.md"])
+    command, _, shown = block.values[0].removeprefix("$ ").partition("\n")
+    words = [sys.executable, "-m", *shlex.split(command)]
+    done = subprocess.run(words, cwd=ROOT / "examples/matmul", capture_output=True, text=True)
+    assert done.returncode == 1
+    assert_shows(done.stdout, shown)
 
 
 @pytest.fixture(scope="module")
