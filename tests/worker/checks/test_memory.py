@@ -104,3 +104,15 @@ def test_a_result_of_6_gib_is_checked_and_timed(node):
     )
     assert [(row.status, bool(row.timings)) for row in job.rows] == [("ok", True), ("wrong", False)]
     assert f"at [{n - 1}]" in job.rows[1].detail
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_tensor_that_is_set_to_anothers_storage_still_shares_it(node, device):
+    """As Triton's interpreter does with each argument."""
+    body = """
+    out = torch.empty_like(x)
+    x.new_empty(0).set_(out.untyped_storage(), 0, out.shape, out.stride()).copy_(x * 2)
+    return out
+    """
+    [row] = run(node, "test", source=source(shares=body), device=device)[0].rows
+    assert (row.status, row.warnings) == ("ok", [])

@@ -111,6 +111,8 @@ class Guards(TorchDispatchMode):
             with self:  # An extension's operator allocates its results inside.
                 keys = reduce(or_, map(torch._C._dispatch_keys, inputs))
                 return func.redispatch(keys & _BELOW_PYTHON, *args, **kwargs)
+        if func.overloadpacket is torch.ops.aten.set_:  # It allocates nothing: its storage is another's.
+            return func(*args, **kwargs)
         taken = {address(tensor) for tensor in inputs if self._movable(tensor)}
         result = func(*args, **kwargs)
         blank = "empty" in func.__name__ or (func.__name__.startswith("resize") and not taken)
