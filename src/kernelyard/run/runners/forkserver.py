@@ -15,8 +15,9 @@ from kernelyard.run.runners.supervisor import supervise_under_guard
 def preload() -> None:
     # Forks could not use CUDA if it were touched here, as torch.cuda.is_available() and torch._inductor do.
     importlib.import_module("kernelyard.worker.server")
-    with suppress(ImportError, AttributeError):
-        importlib.import_module("triton.runtime.cache").triton_key()  # Hashes Triton itself, once.
+    if "TRITON_INTERPRET" not in os.environ:  # Triton reads it on import, and `compile_for` turns it off.
+        with suppress(ImportError, AttributeError):
+            importlib.import_module("triton.runtime.cache").triton_key()  # Hashes Triton itself, once.
     gc.freeze()  # Else each worker's first collection would copy every page.
 
 
