@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -141,10 +142,75 @@ def test_a_wheel_that_the_source_carries_is_installed_again_when_it_changes(job,
         assert ("installed helper" in capfd.readouterr().err) == installs
 
 
-def test_a_file_that_the_assembler_embeds(job):
+@pytest.mark.parametrize("directive", ["incbin", "include"])
+def test_a_file_that_the_assembler_reads(job, directive):
     for text in ("first data", "other data"):
-        _, tree = job({"a.c": r'asm(".incbin \"data\"");', "data": text}, build="cc -c a.c")
+        _, tree = job(
+            {"a.c": rf'asm(".{directive} \"data\"");', "data": f'.ascii "{text}"\n'}, build="cc -c a.c"
+        )
         assert text.encode() in (tree / "a.o").read_bytes()
+
+
+def test_a_new_header_that_is_only_asked_about(make):
+    files = PROGRAM | {
+        "last/value.h": "#if __has_include(<new.h>)\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"
+    }
+    assert make(files)[0] == 1
+    assert make(files | {"first/new.h": ""}) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("command", ["make", "cmake -B b && make -C b && cp b/main ."], ids=["make", "cmake"])
+def test_what_the_author_built_comes_with_the_source(tmp_path, command):
+    makefile = "CFLAGS += -Ilast\nmain: main.o answer.o"
+    tree = write(tmp_path / "author", PROGRAM | {"CMakeLists.txt": CMAKE, "Makefile": makefile})
+    subprocess.run(command, shell=True, cwd=tree, check=True)
+    write(tree, {"answer.c": "int answer(void) { return 2; }"})
+    os.utime(tree / "answer.c", (time.time() - 60,) * 2)  # As if it were unpacked before its object.
+    build(tree, {"a": ""}, build=command)
+    assert subprocess.check_output(tree / "main") == b"2"
+
+
+def test_a_variable_that_a_script_names_is_an_input(job, monkeypatch):
+    files = {"Makefile": "said:\n\techo $(FLAVOUR) > said"}
+    steps = [("OTHER", "a", False, ""), ("OTHER", "b", True, ""), ("FLAVOUR", "c", False, "c")]
+    for name, value, cached, said in steps:
+        monkeypatch.setenv(name, value)
+        project, tree = job(files, "one", build="make")
+        assert (project.cached, (tree / "said").read_text().strip()) == (cached, said)
+
+
+@pytest.mark.parametrize("path", ["{}/data", "$DATA"])
+def test_a_file_on_the_node_that_a_script_names_is_an_input(job, tmp_path, monkeypatch, path):
+    monkeypatch.setenv("DATA", str(tmp_path / "data"))
+    for text in ("one", "two"):
+        write(tmp_path, {"data": text})
+        _, tree = job({"copy.sh": f"cp {path.format(tmp_path)} ."}, "one", build="sh copy.sh")
+        assert (tree / "data").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "cc main.o -Wl,--whole-archive,$node/libanswer.a,--no-whole-archive",
+        "LIBRARY_PATH=$node cc main.o -lanswer",
+        "echo $node/libanswer.a > list && cc main.o @list",
+    ],
+)
+def test_a_library_on_the_node_changes(make, tmp_path, link):
+    for value in (1, 2):
+        node = write(tmp_path / "node", {"a.c": f"int answer(void) {{ return {value}; }}"})
+        subprocess.run("cc -c a.c && ar rc libanswer.a a.o", shell=True, cwd=node, check=True)
+        assert make(PROGRAM, "one", f"node={node}; make main.o && {link} -o main")[0] == value
+
+
+def test_a_folder_on_the_node_appears_or_a_link_to_one_moves(make, tmp_path):
+    command = f"ln -s {tmp_path}/current last && CFLAGS=-I{tmp_path}/3 make"
+    for value in (1, 2, 3):
+        write(tmp_path / str(value), {"value.h": f"#define VALUE {value}"})
+        if value < 3:
+            (tmp_path / "current").unlink(missing_ok=True)
+            (tmp_path / "current").symlink_to(str(value))
+        assert make(WITHOUT_HEADER, "one", command)[0] == value
 
 
 def test_a_new_header_that_hides_another(make):

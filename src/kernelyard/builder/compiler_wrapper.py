@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,9 @@ COMPILER_VARIABLES = re.compile(
     r"|COMPILER_PATH|GCC_EXEC_PREFIX"
 )
 SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*["<]([^">\n]+)')
 
+_ASSEMBLER_READS = re.compile(rb'\.(incbin|include\s+\\?")')
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip", ".S")
 _CMAKE_PROBE = re.compile(r"/CMakeFiles/(CMakeTmp|CMakeScratch|[^/]+/CompilerId)")
 _SHORT_FORMS = {
@@ -154,12 +157,15 @@ def _compile_cached(ccache: str, command: list[str], read: list[str], scratch: P
     """The exit status, and whether ccache had the object."""
     variables = sorted(item for item in os.environ.items() if COMPILER_VARIABLES.fullmatch(item[0]))
     key = hashlib.sha256(json.dumps([variables, *map(identity, _compilers(command))]).encode())
-    for file in read:
-        if b".incbin" in (
-            content := Path(file).read_bytes()
-        ):  # The assembler reads a file that is in no list.
+    folders = _values(_words(command), "-I|-isystem|-iquote|-idirafter") + _listed_in(*SEARCH_VARIABLES)
+    for file in map(Path, read):
+        content = file.read_bytes()
+        if _ASSEMBLER_READS.search(content):  # That file is in no list.
             return subprocess.call(command), False
         key.update(hashlib.sha256(content).digest())
+        for name in map(os.fsdecode, HAS_INCLUDE.findall(content)):  # Nor is one that is only asked about.
+            places = [str(file.parent), *folders]
+            key.update(bytes([any(os.access(Path(place, name), os.F_OK) for place in places)]))
     (statistics := scratch / "statistics").touch()
     env = os.environ | {
         "CCACHE_DIR": str(Path(os.environ["KERNELYARD_CACHE_DIR"], "ccache")),
@@ -187,11 +193,34 @@ def _compilers(command: list[str]) -> list[str]:
 
 def _named_paths(command: list[str]) -> list[str]:
     """The compilers, the libraries, and the folders in which a new file could hide one that was used."""
-    named = [re.sub(r"^(-[IL]|-isystem=?)", "", word) for word in command[1:]]
-    folders = [word.removeprefix("-L") for word in command if word.startswith("-L")]
-    archives = [f"{folder}/lib{word[2:]}.a" for word in command if word[:2] == "-l" for folder in folders]
-    paths = (*_compilers(command), *named, *archives)
-    return [path for path in paths if os.access(path, os.F_OK) and not Path(path).is_char_device()]
+    words = _words(command)
+    system = ["/usr/local/lib", "/usr/lib", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu"]
+    folders = _values(words, "-L") + _listed_in("LIBRARY_PATH")
+    names = [name[1:] if name[0] == ":" else f"lib{name}.a" for name in _values(words, "-l")]
+    archives = [f"{folder}/{name}" for name in names for folder in folders + system]
+    files = [path for path in (*_compilers(command), *words, *archives) if os.access(path, os.F_OK)]
+    folders += _values(words, "-I|-isystem|-iquote")  # Even those that do not exist yet.
+    return [path for path in files if not Path(path).is_char_device()] + folders
+
+
+def _words(command: list[str]) -> list[str]:
+    """The arguments, with those in response files and those that are passed on to the linker."""
+    words = []
+    for word in command[1:]:
+        if word.startswith("@"):
+            with suppress(OSError, ValueError):
+                words += shlex.split(Path(word[1:]).read_text())
+        words.append(word)
+    return [part for word in words for part in (word.split(",")[1:] if word.startswith("-Wl,") else [word])]
+
+
+def _values(words: list[str], options: str) -> list[str]:
+    """Of options whose value may be joined to them, or be the next word."""
+    return re.findall(rf"\0(?:{options})[=\0]?([^\0]+)", "\0" + "\0".join(words))
+
+
+def _listed_in(*variables: str) -> list[str]:
+    return [path for name in variables for path in os.environ.get(name, "").split(os.pathsep) if path]
 
 
 def record(paths: list[str], **counts: int) -> None:

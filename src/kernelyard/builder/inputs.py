@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +13,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from kernelyard.builder.cache import build_once, cache_entry, cache_key, reuse
+from kernelyard.builder.compiler_wrapper import HAS_INCLUDE
 
 _RECORD = "inputs.json"
-_HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*["<]([^">\n]+)')
 _NAME_DEPTH = 5
 """The most parts that the name in an #include is taken to have."""
 _SCRIPT_BYTES = 1 << 16
@@ -120,7 +119,7 @@ def _include_names(path: str) -> list[str]:
 def _optional_headers(files: Iterable[Path]) -> Iterable[str]:
     for file in files:
         with suppress(OSError):
-            yield from map(os.fsdecode, _HAS_INCLUDE.findall(file.read_bytes()))
+            yield from map(os.fsdecode, HAS_INCLUDE.findall(file.read_bytes()))
 
 
 def _on_offer(directories: Sequence[Path], names: set[str]) -> list[list[str]]:

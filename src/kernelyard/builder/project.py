@@ -21,7 +21,17 @@ from kernelyard.builder import project_gpu
 from kernelyard.builder.cache import cache_entry, cache_key, content_digest
 from kernelyard.builder.compiler_wrapper import COMPILER_VARIABLES, SEARCH_VARIABLES, identity
 from kernelyard.builder.project_env import Environment, node_sites
-from kernelyard.builder.project_inputs import Journal, outline_digest, seldom_built, stamps, untouched
+from kernelyard.builder.project_inputs import (
+    Journal,
+    is_compiled,
+    named_inputs,
+    outline_digest,
+    seldom_built,
+    source_files,
+    stamps,
+    untouched,
+    values_digest,
+)
 from kernelyard.builder.stand_ins import compilers, wrap_build
 from kernelyard.builder.toolkits import find_toolkit
 from kernelyard.errors import BuildError, problems
@@ -29,9 +39,10 @@ from kernelyard.schema import Source
 
 _BUILD_VARIABLES = re.compile(
     r"KERNELYARD_BACKEND|TORCH_CUDA_ARCH_LIST|PYTORCH_(ROCM_ARCH|NVCC)|CC|CXX|(C|CXX|CPP|LD|CUDA|HIP)FLAGS"
-    r"|(CUDA|HIP)(HOST)?CXX|CUDAARCHS|CMAKE_.*|CUDA_(HOME|PATH)|PYTHONPATH|PKG_CONFIG_PATH"
+    r"|(CUDA|HIP)(HOST)?CXX|CUDAARCHS|CMAKE_.*|CUDA_(HOME|PATH)|PYTHONPATH|PKG_CONFIG_PATH|LDLIBS"
     rf"|{'|'.join(SEARCH_VARIABLES)}|{COMPILER_VARIABLES.pattern}"
 )
+_LONG_AGO = 1e9  # In 2001, since a wheel can hold no file from before 1980.
 
 
 class Project(BaseModel):
@@ -53,7 +64,10 @@ class _Record(BaseModel):
     opened: dict[str, str]
     """The digests of those seldom built files that it did open."""
     node_files: dict[str, str]
-    """The stamps of the headers, libraries and compilers that it used."""
+    """The stamps of the headers, libraries and compilers that it used, and of the files that it names."""
+    variables: list[str]
+    """Those that it may have read."""
+    values: str
     objects: int
 
     def holds(self, key: str, tree: Path) -> bool:
@@ -61,6 +75,7 @@ class _Record(BaseModel):
             self.key == key
             and all(content_digest([tree / name]) == digest for name, digest in self.opened.items())
             and stamps(self.node_files) == self.node_files
+            and values_digest(self.variables) == self.values
         )
 
 
@@ -106,10 +121,14 @@ def build_project(tree: Path, source: Source, digest: str) -> Project | None:
                 _install_package(built, pyproject, environment)
             _complete_in_place(built, environment)
         shutil.rmtree(built / ".git", ignore_errors=True)  # Another commit may have the same content.
+        used = [tree / name for name in source_files(tree) if name not in spared]
+        variables, paths = named_inputs(source.build or "", used)
         return _Record(
             key=key,
             opened={str(name): content_digest([tree / name]) for name in loose if name not in spared},
-            node_files=journal.stamps_outside(entry),
+            node_files=journal.stamps_outside(entry, paths),
+            variables=variables,
+            values=values_digest(variables),
             objects=journal.count("compiled") + journal.count("reused"),
         )
 
@@ -144,6 +163,12 @@ def _copy_source(tree: Path, entry: Path) -> None:
     shutil.copytree(tree, entry / "tree", symlinks=True)
     for uploaded in [*entry.glob("tree/build/lib.*/"), *entry.glob("tree/build/temp.*/")]:
         shutil.rmtree(uploaded, ignore_errors=True)
+    # What its author built may have come with it, and an upload keeps no times.
+    for file in map((entry / "tree").joinpath, source_files(entry / "tree")):
+        if file.name == "CMakeCache.txt" and file.with_name("CMakeFiles").is_dir():
+            file.unlink()  # CMake refuses one from another folder.
+        elif is_compiled(file):
+            os.utime(file, (_LONG_AGO, _LONG_AGO))
 
 
 def _bring_up_to_date(built: Path, tree: Path, unopened: list[Path]) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import struct
 import sys
 import tempfile
@@ -16,6 +17,12 @@ from kernelyard.builder.cache import cache_key, content_digest
 from kernelyard.builder.compiler_wrapper import JOURNAL, SEARCH_VARIABLES, listed_dependencies
 
 _SELDOM_BUILT = (".py", ".md", ".rst", ".json", ".jsonl", ".csv", ".yaml", ".yml")
+_GPU_CODE = (".ptx", ".fatbin")
+_NO_SCRIPTS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inl")
+_MAX_SCRIPT_BYTES = 1 << 20
+_NODE_PATH = re.compile(r"(?<![\w./)}])/(?!proc/|sys/|dev/)[\w./+-]+")
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
+_OF_ONE_JOB = re.compile(r"KERNELYARD_.*|(OLD)?PWD|TMPDIR")
 _MAX_WATCHES = 4000  # Each may queue two events, and Linux's default queue has room for 16,384.
 _ANY_EVENT_ONCE = 0x80000FFF
 _EVENT = struct.Struct("i12x")
@@ -52,6 +59,32 @@ def outline_digest(tree: Path) -> str:
 
 def _is_seldom_built(name: Path) -> bool:
     return name.suffix in _SELDOM_BUILT and name.name != "setup.py"
+
+
+def is_compiled(file: Path) -> bool:
+    """Whether it is an object, a library, a program or a GPU's code."""
+    if file.is_symlink():
+        return False
+    with file.open("rb") as content:
+        return content.read(8).startswith((b"\x7fELF", b"!<arch>", b"__CLANG_")) or file.suffix in _GPU_CODE
+
+
+def named_inputs(command: str, files: Iterable[Path]) -> tuple[list[str], set[str]]:
+    """The variables, and the node's files, that a build's command and scripts name.
+
+    Only compilers report what they read, so any of these may have been used.
+    """
+    text = command
+    for file in files:
+        if file.suffix not in _NO_SCRIPTS and file.is_file() and file.stat().st_size < _MAX_SCRIPT_BYTES:
+            text += "\n" + file.read_text("ascii", "replace")
+    variables = sorted(name for name in set(_VARIABLE.findall(text)) if not _OF_ONE_JOB.fullmatch(name))
+    paths = _NODE_PATH.findall("\n".join([text, *(os.environ.get(name, "") for name in variables)]))
+    return variables, set(filter(os.path.isfile, set(paths)))
+
+
+def values_digest(variables: list[str]) -> str:
+    return cache_key({name: os.environ[name] for name in variables if name in os.environ})
 
 
 @contextmanager
@@ -99,18 +132,18 @@ class Journal:
         """How many files were `compiled`, or `reused`."""
         return sum(json.loads(line).get(outcome, 0) for line in self._text("commands").splitlines())
 
-    def stamps_outside(self, base: Path) -> dict[str, str]:
+    def stamps_outside(self, base: Path, named: set[str]) -> dict[str, str]:
         """For each of the node's files that was used. One that changed under the build will never match."""
         paths = {path for line in self._text("commands").splitlines() for path in json.loads(line)["paths"]}
-        paths |= {*listed_dependencies(self._text("gcc")), *self._text("clang").splitlines()}
+        paths |= {*named, *listed_dependencies(self._text("gcc")), *self._text("clang").splitlines()}
         paths |= {path for name in SEARCH_VARIABLES for path in os.environ.get(name, "").split(os.pathsep)}
         inside = base.resolve()
         outside = [
-            os.path.realpath(path) if Path(path).is_relative_to(inside) else path
-            for path in filter(os.path.isabs, paths)
-            if not Path(path).resolve().is_relative_to(inside)
+            path for path in filter(os.path.isabs, paths) if not Path(path).resolve().is_relative_to(inside)
         ]
-        return stamps(outside, self.started_ns)
+        # A link that the build made may be gone later, or may lead through another that is then changed.
+        linked = [os.path.realpath(path) for path in outside if Path(path).is_relative_to(inside)]
+        return stamps(outside + linked, self.started_ns)
 
     def _text(self, name: str) -> str:
         with suppress(FileNotFoundError):
