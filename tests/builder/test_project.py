@@ -117,6 +117,10 @@ def test_a_src_layout_is_installed(tmp_path):
         ({"a": ""}, {"build": "echo working; exit 7"}, "exit 7` ended with status 7"),
         ({"a": ""}, {"build": "exit 7"}, "`exit 7` ended with status 7"),
         ({"a": ""}, {"build": "no-such-tool"}, "no-such-tool: (command )?not found"),
+        ({"b.sh": ""}, {"build": "./b.sh"}, "b.sh: Permission denied"),
+        ({"Makefile": "a:\n\t@echo needs cuDNN; false"}, {"build": "make"}, r"^needs cuDNN \(make.*Error 1"),
+        ({"a.c": "", "lib/a.c": "int a = b;"}, {"build": "make -C lib a.o"}, "^lib/a.c:1:"),
+        ({"a.c": "int a; int *f() { return &a; }"}, {"build": "cc -fno-pic -shared a.c"}, "with -fPIC"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
@@ -126,6 +130,9 @@ def test_a_src_layout_is_installed(tmp_path):
                 (BROKEN, {"build": "mkdir out && cd out && cc -c ../lib/src/a.c"}, IN_SOURCE),
                 (BROKEN | {"CMakeLists.txt": CMAKE}, {"build": "cmake -B b . && cmake --build b"}, IN_SOURCE),
                 ({"setup.py": "import os; os.environ['USE_ROCM']"}, {}, "^KeyError: 'USE_ROCM'$"),
+                ({"setup.py": "raise SystemExit('needs CUDA 12')"}, {}, "^needs CUDA 12"),
+                ({"setup.py": "assert False"}, {}, "^AssertionError$"),
+                ({"CMakeLists.txt": CMAKE}, {"build": "cmake -B b ."}, r"find source file: \S*a\.c$"),
                 ({"a": ""}, {"requirements": ["absent"]}, "^ERROR: .* absent"),
                 ({"a": ""}, {"requirements": ["picky"]}, "^ERROR: Cannot install .*picky"),
                 ({"a": ""}, {"build": "PIP_CONSTRAINT= pip install torch==99"}, "a second torch"),

@@ -12,11 +12,12 @@ _CAUSES = (
     rf"""^[^"]*?(:\d+|\(\d+\)): {_ERROR}:"""
     r"|^(nvcc|ptxas|nvlink|fatbinary|cicc)\b[^:]*\b(error|fatal) *:"
     rf"""|^(?!collect2|ninja|pip)[^\s"]+: {_ERROR}:(?! linker command failed| ld returned)"""
-    r"""|^[^"]*(undefined reference to|multiple definition of|cannot find -l|\bld: (cannot|unrecognized) )""",
+    r"""|^[^"]*(undefined reference to|multiple definition of|cannot find -l|\bld: (cannot|unrecognized) )"""
+    r"|\bld: .*recompile with -f",
     r"^CMake Error",
     r"^ninja: (error|fatal):|: (command )?not found$|\*\*\* (No rule|No targets|.*Stop\.$)"
     r"|^g?make\S*: \S+: No such file",
-    r"^[\w.]*(Error|Exception): ",
+    r"^[\w.]*(Error|Exception)(: |$)",
     r"^(error|ERROR|fatal)(\[\w+\])?: (?!subprocess-exited)",
     r"(?i)\b(error|fatal)\s*:",
 )
@@ -26,9 +27,13 @@ _CLANG_NOTE = re.compile(r"(.+?:\d+):\d+: note: in instantiation of")
 _NVCC_NOTE = re.compile(r"instantiation of .* at line (\d+) of (.+)")
 
 
+def plain(output: str) -> str:
+    return _TERMINAL_CODES.sub("", output)
+
+
 def first_error(output: str) -> str:
     """The compiler's first error, else that of what ran it, else the last line. It is one plain line."""
-    lines = [line.strip() for line in _TERMINAL_CODES.sub("", output).strip().splitlines()]
+    lines = [line.strip() for line in plain(output).strip().splitlines()]
     for cause in map(re.compile, _CAUSES):
         for index, line in enumerate(lines):
             if not cause.search(line):
@@ -41,7 +46,14 @@ def first_error(output: str) -> str:
 
 
 def _paragraph(lines: list[str]) -> list[str]:
-    return lines[: lines.index("")] if "" in lines else lines
+    """With the next one too, if it ends in a colon."""
+    taken: list[str] = []
+    for line in lines:
+        if line:
+            taken.append(line)
+        elif not (taken and taken[-1].endswith(":")):
+            break
+    return taken
 
 
 def _instantiated_at(before: list[str], after: list[str]) -> str | None:
