@@ -1,11 +1,12 @@
 """A suite for `compile_for`: each implementation is a way to reach a kernel, or to fail on a target."""
 
 import os
+from contextvars import copy_context
 from functools import partial
 
 import torch
 import triton
-from portability_kernels import copy, launch_copy, launch_tile, stages, tile
+from portability_kernels import asserts, copy, describes, launch_copy, launch_tile, ptx, stages, tile
 from torch.utils.cpp_extension import load_inline
 
 from kernelyard import Skip, Suite
@@ -44,6 +45,49 @@ suite.impl("torch")(torch.neg)
 suite.impl("extension")(lambda x: extension.double(x))
 suite.impl("unknown_property")(lambda x: torch.cuda.get_device_properties(0).pci_bus_id)
 suite.impl("typo")(lambda x: launch_copy(x).shape.nothing)
+suite.impl("ptx")(lambda x: ptx[(1,)](x))
+suite.impl("asserts")(lambda x: asserts[(1,)](x, ON_AMD))
+suite.impl("no_allocator")(lambda x: describes[(1,)](x))
+suite.impl("legacy_type")(lambda x: launch_copy(torch.cuda.FloatTensor(4096)))
+
+
+@suite.impl("allocator")
+def allocator(x):
+    def launch():
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+        describes[(1,)](x)
+
+    copy_context().run(launch)
+
+
+class OwnTuner(triton.runtime.Autotuner):
+    def run(self, *args, **kwargs):
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        best = min(self.configs, key=lambda config: self._bench(*args, config=config, **kwargs))
+        return self.fn.run(*args, **kwargs, **best.all_kwargs())
+
+
+@suite.impl("own_tuner")
+def own_tuner(x):
+    configs = [triton.Config({"STAGES": stages(kib)}) for kib in (96, 64)]
+    return launch_tile(OwnTuner(tile, tile.arg_names, configs, ["k"], None, None), x)
+
+
+@suite.impl("random_state")
+def random_state(x):
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    seed, offset = generator.get_state().view(torch.int64).tolist()
+    assert seed == torch.cuda.initial_seed()
+    generator.set_offset(offset + 4)
+    with torch.cuda.nvtx.range("copy"):
+        return launch_copy(x)
+
+
+@suite.impl("compares_storages")
+def compares_storages(x):
+    own, view, other = (each.untyped_storage().data_ptr() for each in (x, x[1:], x.clone()))
+    assert x.data_ptr() == own == view != other
+    return launch_copy(x)
 
 
 @suite.setup("sets_a_flag")

@@ -36,3 +36,22 @@ def stages(kib):
 def launch_tile(kernel, x, **options):
     a = x.new_empty(64, 1024, dtype=torch.float16)
     return kernel[(1,)](a, a, x, 1024, **options)
+
+
+@triton.jit
+def ptx(x):
+    at = x + tl.arange(0, 256)
+    tl.store(
+        at, tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [tl.load(at)], tl.float32, True, 1)
+    )
+
+
+@triton.jit
+def asserts(x, ON_AMD: tl.constexpr):
+    tl.static_assert(ON_AMD)
+
+
+@triton.jit
+def describes(x):
+    blocks = tl.make_tensor_descriptor(x, [64, 64], [64, 1], [16, 16])
+    blocks.store([0, 0], blocks.load([16, 0]))

@@ -109,6 +109,10 @@ def test_the_job_uses_no_device_and_says_that_nothing_was_run(compiled):
         ("refuses_amd", ["gfx942", "gfx950"], r"suite.py:\d+: NotImplementedError"),
         ("crashes_on_gfx950", ["gfx950"], "signal 6"),
         ("typo", ARCHS, "AttributeError"),
+        ("ptx", ["gfx942", "gfx950"], "inline PTX"),
+        ("asserts", ["sm_90"], r"sm_90: a static assertion failed \(in `tl.static_assert\(ON_AMD\)`\)$"),
+        ("no_allocator", ["sm_90"], "^describes needs memory .* triton.set_allocator"),
+        ("allocator", [], ""),
     ],
 )
 def test_a_row_fails_only_on_the_targets_where_it_would(rows, impl, failing, words):
@@ -126,6 +130,7 @@ def test_a_row_fails_only_on_the_targets_where_it_would(rows, impl, failing, wor
         ("autocast", "autocast"),
         ("unknown_property", "pci_bus_id"),
         ("amd_only", "is for AMD"),
+        ("legacy_type", "needs a GPU"),
     ],
 )
 def test_kernels_that_cannot_be_found_skip_their_row(rows, impl, words):
@@ -145,6 +150,8 @@ def test_kernels_that_cannot_be_found_skip_their_row(rows, impl, words):
         ("backward", 2, [4, 1, 1]),
         ("operator", 1, [4, 1, 1]),
         ("compiled", 1, [4, 1, 1]),
+        ("random_state", 1, [4, 1, 1]),
+        ("compares_storages", 1, [4, 1, 1]),
     ],
 )
 def test_launches_are_found_with_their_real_arguments(rows, impl, launches, grid):
@@ -154,7 +161,7 @@ def test_launches_are_found_with_their_real_arguments(rows, impl, launches, grid
 
 
 def test_each_candidate_is_listed_and_one_that_fits_is_enough(rows, cache):
-    for impl in ("tuned", "listed", "heuristic"):
+    for impl in ("tuned", "listed", "heuristic", "own_tuner"):
         row = rows[impl, "gfx942"]
         assert row.status == "ok"
         assert sorted(bool(kernel.problem) for kernel in row.kernels) == [False, True]
@@ -270,7 +277,9 @@ def test_a_baseline_shows_new_spills_and_what_no_longer_compiles(node):
     )
     assert job.state == "failed"
     assert rows["norm", "gfx942"].status == "raised"
-    assert re.search("k.cu does not compile for gfx942.*only for NVIDIA", rows["norm", "gfx942"].detail)
+    assert re.search(
+        "k.cu does not compile for gfx942: k.cu:.*only for NVIDIA", rows["norm", "gfx942"].detail
+    )
     row = rows["norm", "sm_90"]
     [now], [before] = row.kernels, row.baseline_kernels
     assert (row.status, before.local_bytes, now.registers, now.occupancy) == ("ok", 0, 40, 0.75)

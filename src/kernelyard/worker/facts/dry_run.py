@@ -39,6 +39,8 @@ def load(send_event: Callable[[Any], None], arch: str, suite: str) -> SuiteInfo:
     # Under torch.compile, the Triton kernels that the code itself launches are then found as usual.
     os.environ.update(TORCH_COMPILE_DISABLE="1", TORCHDYNAMO_DISABLE="1", TRITON_INTERPRET="0")
     pose_as_gpu(launches.model)
+    vars(torch.cuda).update(default_generators=(_Philox(),), initial_seed=torch.initial_seed)
+    vars(torch.cuda.nvtx)["_nvtx"] = MagicMock()
     intercept_kernel_files(launches)
     if importlib.util.find_spec("triton"):
         from kernelyard.worker.facts.triton_kernels import intercept_triton
@@ -54,6 +56,24 @@ def load(send_event: Callable[[Any], None], arch: str, suite: str) -> SuiteInfo:
         replace_load_kernels(MagicMock())
         _dry_run = DryRun(_import(suite), launches, fault)
     return _dry_run.suite.info()
+
+
+class _Philox(StandIn):
+    """The GPU's generator, from which a kernel that draws its own numbers takes a seed and an offset."""
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor([self.initial_seed(), 0], dtype=torch.uint64, device="cpu").view(torch.uint8)
+
+    def initial_seed(self) -> int:
+        return torch.initial_seed()
+
+    def get_offset(self) -> int:
+        return 0
+
+    def set_state(self, _: object) -> "_Philox":
+        return self
+
+    set_offset = manual_seed = set_state
 
 
 def _import(suite: str) -> Suite:
@@ -133,6 +153,8 @@ def _does_not_fit(error: BaseException) -> bool:
 def _may_be_for_want_of_a_gpu(error: BaseException) -> bool:
     """Whether PyTorch, a native library or a stand-in raised it. That need not be the suite's fault."""
     if isinstance(error, AttributeError) and (error.obj is torch._C or isinstance(error.obj, StandIn)):
+        return True
+    if "not compiled with CUDA" in str(error):
         return True
     frame = traceback.extract_tb(error.__traceback__)[-1]
     stand_ins = (Path(torch.__file__).parent, Path(__file__).with_name("tensors.py"))

@@ -39,7 +39,8 @@ def intercept_kernel_files(launches: Launches) -> None:
         try:
             return _File(launches, base / path, options)
         except BuildError as error:
-            launches.blame(error, f"{Path(path).name} does not compile for {model.arch}: {error}")
+            problem = str(error).replace(f"{Path.cwd()}/", "")  # The job's folder means nothing to its user.
+            launches.blame(error, f"{Path(path).name} does not compile for {model.arch}: {problem}")
             raise
 
     replace_load_kernels(load_kernels)

@@ -34,9 +34,9 @@ _ANSWERS: dict[Any, Callable[..., Any]] = {
     _Tensor.is_meta.__get__: lambda tensor: False,
     Tensor.get_device: lambda tensor: 0,
     Tensor.record_stream: lambda tensor, stream: None,
-    # Triton specialises on alignment. The real allocator gives each storage its own multiple of 512.
-    Tensor.data_ptr: lambda tensor: 512 * tensor.untyped_storage()._cdata + tensor.data_ptr(),
+    Tensor.data_ptr: lambda tensor: _address(tensor.untyped_storage()) + tensor.data_ptr(),
 }
+_real_address = torch.UntypedStorage.data_ptr
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 _AUTOCAST_FUNCTIONS = {
     name.removeprefix("aten::").partition(".")[0]
@@ -70,6 +70,7 @@ def pose_as_gpu_tensors(warn: Callable[[str], None]) -> None:
 
     vars(torch.autograd)["_engine_run_backward"] = backward
     torch.library.Library.impl = impl  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage.data_ptr = _address  # type: ignore[method-assign, assignment]
 
 
 def forget_values(arguments: Any) -> None:
@@ -166,6 +167,11 @@ class _Operators(TorchDispatchMode):
         self._warn(f"the kernels of the operator {func.name()} are not compiled or listed")
         forget_values((args, kwargs))
         return result
+
+
+def _address(storage: torch.UntypedStorage) -> int:
+    """Triton specialises on alignment. The real allocator gives each storage its own multiple of 512."""
+    return 512 * storage._cdata if storage.device == META else _real_address(storage)
 
 
 def _as_meta(device: Any) -> Any:

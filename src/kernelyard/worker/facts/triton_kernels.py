@@ -16,11 +16,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime import Autotuner, JITFunction
+from triton.runtime._allocation import NullAllocator, _allocator
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernelyard.worker.blame import describe
 from kernelyard.worker.facts.device import StandIn
-from kernelyard.worker.facts.launches import DoesNotFit, Launches
+from kernelyard.worker.facts.launches import CannotLaunch, DoesNotFit, Launches
 from kernelyard.worker.facts.machine_code import read_code
 from kernelyard.worker.facts.targets import GpuModel, Usage
 from kernelyard.worker.facts.tensors import GPU, NeedsGpu, forget_values
@@ -59,6 +60,19 @@ def intercept_triton(launches: Launches) -> None:
     CompiledKernel.run = property(lambda kernel: partial(_launch, launches, kernel))
     Autotuner.run = lambda tuner, *args, **kwargs: _try_candidates(launches, tuner, args, kwargs)
 
+    def follow_own_tuner(kind: Any) -> None:
+        """A library's subclass may have a choice ready. If it starts timing, all candidates are tried."""
+        choose = kind.run
+
+        def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            with suppress(NeedsGpu):
+                return choose(tuner, *args, **kwargs)
+            return _try_candidates(launches, tuner, args, kwargs)
+
+        kind.run = run
+
+    Autotuner.__init_subclass__ = classmethod(follow_own_tuner)
+
 
 def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments: Any) -> None:
     metadata, model = kernel.metadata, launches.model
@@ -68,6 +82,8 @@ def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments:
         kernel._init_handles()
     if (columns := getattr(metadata, "tmem_size", None) or 0) > 512:
         raise OutOfResources(columns, 512, "tensor memory")
+    if getattr(metadata, "global_scratch_size", 0) and isinstance(_allocator.get(), NullAllocator):
+        raise CannotLaunch(f"needs memory for its descriptors on {model.arch}: call triton.set_allocator")
     try:
         launches.add(kernel.name, usage, (x * metadata.num_ctas, y, z), block, metadata.shared)
     except DoesNotFit as shortage:
@@ -119,12 +135,17 @@ def _try_candidates(launches: Launches, tuner: Any, args: tuple[Any, ...], kwarg
 def _problem(error: Exception, model: GpuModel) -> str:
     if isinstance(error, OutOfResources):
         return f"needs {error.required:,} of {error.name}, and {model.arch} has {error.limit:,}"
+    if isinstance(error, CannotLaunch):
+        return str(error)
     message = describe(error)
+    if "LLD failed to link" in message:  # The assembler's own words go only to standard error.
+        message = "its code does not assemble or link, as with inline PTX; the job's log says more"
     # Each function that called the faulty one adds an excerpt of its source. The cause comes last.
     while isinstance(error, CompilationError):
-        if error.error_message:
+        asserted = "a static assertion failed" if isinstance(error, CompileTimeAssertionFailure) else None
+        if said := error.error_message or asserted:
             line = error.src.splitlines()[error.node.lineno - 1].strip() if error.src else ""
-            message = f"{error.error_message} (in `{line}`)" if line else error.error_message
+            message = f"{said} (in `{line}`)" if line else said
         error = error.__cause__
     return f"does not compile for {model.arch}: {message}"
 
