@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 
@@ -47,6 +48,24 @@ class _Generator(torch.Generator):
         return super().__new__(cls)
 
 
+class _Philox(StandIn):
+    """The GPU's generator, from which a kernel that draws its own numbers takes a seed and an offset."""
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor([self.initial_seed(), 0], dtype=torch.uint64, device="cpu").view(torch.uint8)
+
+    def initial_seed(self) -> int:
+        return torch.initial_seed()
+
+    def get_offset(self) -> int:
+        return 0
+
+    def set_state(self, _: object) -> "_Philox":
+        return self
+
+    set_offset = manual_seed = set_state
+
+
 def pose_as_gpu(model: GpuModel) -> None:
     is_rocm, properties = model.backend == "rocm", _properties(model)
     torch.version.hip = (torch.version.hip or HIP_VERSION) if is_rocm else None
@@ -66,6 +85,8 @@ def pose_as_gpu(model: GpuModel) -> None:
     _answer(torch.cuda, {}, mem_get_info=(properties.total_memory,) * 2, get_rng_state=torch.get_rng_state())
     _answer(torch._C, {}, _cuda_getCurrentRawStream=0)
     vars(torch.cuda).update(Stream=_Queue, Event=_Queue)
+    vars(torch.cuda).update(default_generators=(_Philox(),), initial_seed=torch.initial_seed)
+    vars(torch.cuda.nvtx)["_nvtx"] = MagicMock()
     vars(torch).update(Generator=_Generator)
 
 

@@ -39,8 +39,6 @@ def load(send_event: Callable[[Any], None], arch: str, suite: str) -> SuiteInfo:
     # Under torch.compile, the Triton kernels that the code itself launches are then found as usual.
     os.environ.update(TORCH_COMPILE_DISABLE="1", TORCHDYNAMO_DISABLE="1", TRITON_INTERPRET="0")
     pose_as_gpu(launches.model)
-    vars(torch.cuda).update(default_generators=(_Philox(),), initial_seed=torch.initial_seed)
-    vars(torch.cuda.nvtx)["_nvtx"] = MagicMock()
     intercept_kernel_files(launches)
     if importlib.util.find_spec("triton"):
         from kernelyard.worker.facts.triton_kernels import intercept_triton
@@ -56,24 +54,6 @@ def load(send_event: Callable[[Any], None], arch: str, suite: str) -> SuiteInfo:
         replace_load_kernels(MagicMock())
         _dry_run = DryRun(_import(suite), launches, fault)
     return _dry_run.suite.info()
-
-
-class _Philox(StandIn):
-    """The GPU's generator, from which a kernel that draws its own numbers takes a seed and an offset."""
-
-    def get_state(self) -> torch.Tensor:
-        return torch.tensor([self.initial_seed(), 0], dtype=torch.uint64, device="cpu").view(torch.uint8)
-
-    def initial_seed(self) -> int:
-        return torch.initial_seed()
-
-    def get_offset(self) -> int:
-        return 0
-
-    def set_state(self, _: object) -> "_Philox":
-        return self
-
-    set_offset = manual_seed = set_state
 
 
 def _import(suite: str) -> Suite:
