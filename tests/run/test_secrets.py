@@ -13,7 +13,7 @@ from unittest.mock import patch
 import pytest
 
 from kernelyard.run.environment import build_variables, mask_for, ordinary_variables, passed_variables
-from kernelyard.run.events import RowEnded
+from kernelyard.run.events import Learned, RowEnded
 from kernelyard.run.limits import JobLog
 from kernelyard.run.masking import Mask
 from kernelyard.schema import Request, Row
@@ -102,6 +102,12 @@ def test_a_password_that_is_a_word_garbles_nothing(environ):
     assert masked == RowEnded(0, row.model_copy(update={"detail": "*** ***"}))
 
 
+def test_a_commit_that_a_secret_variable_holds_stays_in_the_result(environ):
+    environ["DEPLOY_KEY"] = commit = ORDINARY["GITHUB_SHA"]
+    learned = Learned({"source": {"commit": commit, "digest": commit}})
+    assert mask_for(Request(), Settings()).result(learned) == learned
+
+
 def test_a_requests_own_secrets_are_hidden_too(environ):
     env = {"HF_TOKEN": "hunter2", "MAX_JOBS": "2", "DB": "user=me password=hunter3"}
     source = {"git": "https://me:hunter4@example.invalid/a", "env": env, "build": "make PASSWORD=$HF_TOKEN"}
@@ -117,6 +123,12 @@ def test_a_secret_is_masked_as_programs_write_it():
     encoded = "p%40ss%20%22w%C3%B6rd%22%5C%2F0123456789"
     for text in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], encoded):
         assert Mask.of([secret]).result(f"<{text}>") == "<***>"
+    for text in ("a&amp;b &lt;\"/'", "a&amp;b &lt;&quot;/'", "a%26b+%3C%22%2F%27", "a%26b%20%3C%22/%27"):
+        assert Mask.of(["a&b <\"/'"]).file(text.encode()) == b"*" * len(text)
+    summary = "FAILED a - assert '{}...{}...\nwaiting...not yet...done"
+    assert Mask.of([RANDOM]).result(summary.format(RANDOM[:12], RANDOM[-13:-2])) == summary.format(
+        "***", "***"
+    )
     assert Mask.of([encoded]).result(secret) == "***"
     assert Mask.of([secret]).result("assert 'p@ss \"w...3456789' == 1") == "assert '***...***' == 1"
     message = "{}" + " and more" * 50 + " {}"

@@ -4,11 +4,13 @@ It stops accidents. A job that means to leak a secret can encode it.
 """
 
 import base64
+import html
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self, TypeVar, cast
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import BaseModel
 
@@ -22,9 +24,14 @@ MIN_LINE, LONG_TEXT = 16, 200
 PIECES = range(200, 4, -1)
 """The lengths at which a part of a secret is looked for."""
 _STARS = HIDDEN.encode()
+_BETWEEN_CUTS = re.compile(rb"\.\.\.((?:(?!\.\.\.).){5,200}+)(?=\.\.\.)")
 # Programs act on these, so a password that happens to be "triton" or "failed" must not change them.
+# Nor may a commit change because some CACHE_KEY holds it: history would merge all such commits.
 _IDENTIFIERS = {
+    "commit",
     "device",
+    "devices",
+    "digest",
     "impl",
     "kind",
     "outcome",
@@ -53,7 +60,9 @@ class Mask:
     def output(self, data: bytes) -> bytes:
         for form in self._forms:
             data = data.replace(form, _STARS)
-        return self._pieces(data, b"...")  # As pytest shortens a long value, it leaves the two ends.
+        # As pytest shortens a long value, it leaves the two ends. Its summary may then cut the second.
+        data = self._pieces(data, b"...")
+        return _BETWEEN_CUTS.sub(self._unless_public, data) if self else data
 
     def undecided(self, data: bytes) -> int:
         """How many of the last bytes may be a secret whose rest has not been written yet."""
@@ -75,6 +84,9 @@ class Mask:
     def result(self, value: T) -> T:
         """A copy of an event or an error, with all its text masked."""
         return cast(T, self._walk(value)) if self else value
+
+    def _unless_public(self, piece: re.Match[bytes]) -> bytes:
+        return b"..." + _STARS if any(piece[1] in form for form in self._forms) else piece[0]
 
     def _pieces(self, data: bytes, cut: bytes) -> bytes:
         """Masks a secret's start where `cut` follows it, and its end where that comes before."""
@@ -111,13 +123,16 @@ class Mask:
 
 
 def _spellings(secret: str) -> set[bytes]:
-    """As it is, and as a URL, Python, JSON and a Basic authorization header write it. A key's lines too."""
+    """As it is, and as a URL, Python, JSON, XML and a Basic header write it. A key's lines too."""
     texts = {
         secret,
         unquote(secret),
         *(line.strip() for line in secret.splitlines() if len(line) >= MIN_LINE),
     }
     texts |= {escaped[1:-1] for text in texts for escaped in (repr(text), json.dumps(text))}
+    in_xml = {html.escape(text, quote=False) for text in texts}
+    texts |= in_xml | {text.replace('"', "&quot;") for text in in_xml}
     forms = {text.encode(errors="surrogateescape") for text in texts}
     plain = unquote(secret).encode(errors="surrogateescape")
-    return forms | {quote(plain, safe="").encode(), base64.b64encode(plain)}
+    in_urls = (quote(plain), quote(plain, safe=""), quote_plus(plain))
+    return forms | {*map(str.encode, in_urls), base64.b64encode(plain)}
