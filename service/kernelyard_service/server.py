@@ -98,7 +98,7 @@ def _own_state_dir(settings: ServiceSettings, stack: ExitStack) -> None:
         advice = "stop it, or set KERNELYARD_STATE_DIR"
         raise Refused(f"another service is using {settings.state_dir}: {advice}") from None
     shutil.rmtree(settings.incoming, ignore_errors=True)
-    for directory in (settings.logs, settings.files, settings.uploads, settings.incoming):
+    for directory in settings.folders:
         directory.mkdir(mode=0o700, exist_ok=True)
         tempfile.TemporaryFile(dir=directory).close()
 

@@ -82,6 +82,11 @@ class ServiceSettings(Settings):
     def attempts(self) -> Path:
         return self.state_dir / "attempts"
 
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """Those without which no job can be taken or run."""
+        return self.logs, self.files, self.uploads, self.incoming
+
     def files_of(self, job_id: str) -> Path:
         return self.files / job_id
 

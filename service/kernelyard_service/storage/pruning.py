@@ -1,6 +1,7 @@
 """Keeps logs, files, uploads and builds within their budgets, least recently used first. Results stay."""
 
 import logging
+import os
 import shutil
 import threading
 import time
@@ -42,8 +43,12 @@ def regularly(prune: Callable[[], None], every_s: float) -> Iterator[None]:
 
 
 def disk_shortage(settings: ServiceSettings) -> str | None:
-    """Why the disk has no room for more work, if it has none."""
+    """Why the state directory can take no more work, if it cannot. Makes again a folder that was deleted."""
     try:
+        for folder in settings.folders:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                return f"cannot write in {folder}"
         free = shutil.disk_usage(settings.state_dir).free // MIB
     except OSError as error:
         return f"the state directory has failed: {error.strerror}"

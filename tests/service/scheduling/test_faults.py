@@ -1,3 +1,4 @@
+import shutil
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 
 from kernelyard.errors import Refused
 from kernelyard.schema import Job
+from kernelyard.sources import pack, upload_path
 from kernelyard_service import serve
 from kernelyard_service.storage.database import Database
 from kernelyard_service.storage.store import Store
@@ -46,6 +48,26 @@ def test_a_failing_store_gives_503_and_loses_nothing(server, held, gate, fault):
     assert server.job(held, wait=120).state == "passed"
     assert server.client.jobs(limit=1)[0].id == held
     assert server.http.get("/healthz").status_code == 200
+
+
+@pytest.mark.slow
+def test_deleted_folders_are_made_again_and_healthz_tells_of_one_that_cannot_be(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/a.txt").touch()
+    upload = pack(tmp_path / "source", tmp_path, None)
+    with Server(tmp_path) as server:
+        for name in ("logs", "files", "sources", "incoming"):
+            shutil.rmtree(server.state_dir / name, ignore_errors=True)
+        source = {"upload": server.client.upload(upload_path(tmp_path, upload))}
+        job = server.job(server.submit({"source": source, "command": ["ls"], "device": "cpu"}), wait=120)
+        assert job.state == "passed" and "a.txt" in server.log(job.id)
+        (tmp_path / "blocker").touch()
+        server.process.send_signal(signal.SIGSTOP)  # Or it could make the folder again first.
+        shutil.rmtree(server.state_dir / "logs")
+        (tmp_path / "blocker").rename(server.state_dir / "logs")
+        server.process.send_signal(signal.SIGCONT)
+        reply = server.http.get("/healthz")
+        assert reply.status_code == 503 and "state directory" in reply.text
 
 
 def test_start_up_problems_are_named(server, tmp_path):
