@@ -78,7 +78,7 @@ def _broken_first(blocks: list[Block]) -> list[Block]:
 
 
 def _facts(job: Job) -> dict[str, str]:
-    facts = sections.facts(job) | {"created": f"{job.created_at:%Y-%m-%d %H:%M:%S} UTC"}
+    facts = {"created": f"{job.created_at:%Y-%m-%d %H:%M:%S} UTC"}
     if job.started_at and job.ended_at:
         facts["took"] = f"{(job.ended_at - job.started_at).total_seconds():.1f} s"
     if job.device:
@@ -86,7 +86,7 @@ def _facts(job: Job) -> dict[str, str]:
         facts["devices" if job.devices else "device"] = ", ".join(uuids)
         for name, peak in job.device.peaks.items():
             facts[f"measured {name}"] = f"{figure(peak)} {PEAK_UNITS.get(name, 'TFLOP/s')}"
-    return facts
+    return sections.facts(job, **facts)
 
 
 def _command(job: Job, root: str) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from kernelyard.report.wording import subject
+from kernelyard.report.wording import case_pairs, subject
 from kernelyard.schema import Job, Kind, Request, State
 from kernelyard.sources.credentials import redacted, with_public_labels
 from kernelyard_service.errors import KeyReused, NoSuchJob, QueueFull
-from kernelyard_service.pairs import stripped
+from kernelyard_service.pairs import split
 from kernelyard_service.scheduling.queue import Ticket
 from kernelyard_service.storage.database import Database, jobs, labelled, labels
 from kernelyard_service.storage.history import record
@@ -64,7 +64,7 @@ class Store:
             ):
                 raise QueueFull(f"the queue is at its limit of {limit} jobs")
             seq = connection.execute(jobs.insert(), row).lastrowid
-            if pairs := stripped(shown.request.labels.items()):
+            if pairs := split(case_pairs(shown.request.labels)):  # As a filter is read, if a name has a =.
                 connection.execute(labels.insert(), [{"name": n, "value": v, "seq": seq} for n, v in pairs])
         return shown, Ticket.of(shown, seq, deaths=0)
 

@@ -48,16 +48,12 @@ def figures(job: Job, tables: Tables, modes: list[Mode]) -> list[Block]:
     return blocks + tables.footnotes()
 
 
-def facts(job: Job) -> dict[str, str]:
-    known = {
-        "job": job.id,
-        "sender": job.sender,
-        "driver": job.device and job.device.driver,
-    } | job.environment
-    labels = {f"label.{name}" if name in known else name: text for name, text in job.request.labels.items()}
-    return {
-        name: text for name, text in ({n: _fact(fact) for n, fact in known.items()} | labels).items() if text
-    }
+def facts(job: Job, **more: str) -> dict[str, str]:
+    known = {"job": job.id, "sender": job.sender, "driver": job.device and job.device.driver}
+    known |= job.environment
+    own = {name: _fact(fact) for name, fact in known.items()} | more
+    labels = {f"label.{name}" if name in own else name: text for name, text in job.request.labels.items()}
+    return {name: text for name, text in (own | labels).items() if text}
 
 
 def summary(job: Job) -> list[Block]:

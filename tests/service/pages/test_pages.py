@@ -117,6 +117,15 @@ def test_no_link_is_refused(server, reader):
     assert {"param=new%3D1", "param=p39%3D39", "format=svg"} <= set(re.split("[?& ]", " ".join(seen)))
 
 
+def test_every_label_is_shown_and_finds_its_job(server, reader):
+    labels = {"device": "bench-3", "created": "by-cron", "torch>=2.9": "yes"}
+    keep(server.state_dir, ended := job(row(1), suite="labelled", labels=labels))
+    shown = re.findall("<dd>(.*?)</dd>", reader.get(f"/ui/jobs/{ended.id}").text)
+    assert {ended.device.uuid, *labels.values()} <= set(shown)
+    links = re.findall(r'class="label" href="([^"#]*)', reader.get("/?suite=labelled").text)
+    assert [ended.id in reader.get(html.unescape(link)).text for link in links] == [True] * 3
+
+
 def test_a_cancelled_job_is_called_nothing_else(server, reader):
     cancelled = job(row(1), state="cancelled")
     cancelled.progress = Progress(done=1, total=3)
