@@ -151,6 +151,8 @@ def test_refusals_carry_the_services_words(server):
         Client(server.url, "wrong").gpus()
     with pytest.raises(Refused, match=r"no job 'a\?b'"):
         server.client.job("a?b")
+    with pytest.raises(Refused, match="is not a job's id"):
+        server.client.job(server.client.page("a"))
 
 
 def test_a_pasted_address_and_token_work(server):

@@ -210,6 +210,6 @@ def _query(**filters: Any) -> dict[str, Any]:
 
 
 def _job_path(id: str) -> str:
-    if not (id := id.strip()).strip("."):
+    if not (id := id.strip()).strip(".") or "/" in id:
         raise Refused(f"{id!r} is not a job's id")
     return f"/jobs/{quote(id, safe='')}"

@@ -74,6 +74,7 @@ def test_an_earlier_jobs_report_and_files_can_be_fetched(server, tmp_path):
     (tmp_path / "make.sh").write_text("echo 1,2 > times.csv; exit 4")
     ran = kernelyard("run", "--device", "cpu", "--collect", "*.csv", "--", "sh", "make.sh", **here)
     advised = ran.stderr.split("`")[1].replace("DIR", "out").split()
+    assert advised[3:5] == ["--server", server.url] and ran.stderr.endswith(f" --server {server.url}\n")
     shown = kernelyard(*advised[1:], "--format", "md", **here)
     assert (shown.returncode, shown.stdout.split(":")[0]) == (0, "## FAILED")
     assert (tmp_path / "out/times.csv").read_text() == "1,2\n"
@@ -81,6 +82,31 @@ def test_an_earlier_jobs_report_and_files_can_be_fetched(server, tmp_path):
     early = kernelyard("show", server.hold(tmp_path / "gate"), **here)
     (tmp_path / "gate").touch()
     assert (early.returncode, early.stdout, "still running" in early.stderr) == (2, "", True)
+
+
+@pytest.mark.slow
+def test_an_empty_source_is_this_directory(server, tmp_path):
+    (tmp_path / "test_a.py").write_text("def test_a(): pass")
+    done = kernelyard("test", "--source=", "--pytest=.", "--device=cpu", cwd=tmp_path, env=server.client_env)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True)
+
+
+@pytest.mark.slow
+def test_a_token_that_is_revoked_under_a_command_gives_one_message(server, tmp_path):
+    state = {"env": environment(state_dir=server.state_dir)}
+    token = kernelyard("token", "create", "leaver", "--role", "submit", **state).stdout.strip()
+    (tmp_path / "talk.sh").write_text("while sleep 0.02; do echo more; done")
+    command = [sys.executable, "-m", "kernelyard", "run", "--device", "cpu", "--", "sh", "talk.sh"]
+    env, pipes = (
+        environment(server=server.url, token=token),
+        dict.fromkeys(["stdout", "stderr"], subprocess.PIPE),
+    )
+    with subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes) as process:
+        assert "more\n" in process.stdout
+        kernelyard("token", "revoke", "leaver", **state)
+        said = process.communicate(timeout=60)[1]
+    server.client.cancel(server.client.jobs(limit=1)[0].id)
+    assert (process.returncode, said.count("revoked"), "Traceback" in said) == (2, 1, False)
 
 
 @pytest.mark.slow

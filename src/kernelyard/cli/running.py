@@ -1,6 +1,7 @@
 """Sees a job to its end, here or on a service, with a progress bar. An interrupt cancels it."""
 
 import codecs
+import shlex
 import signal
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from kernelyard.cli.common import connect, save, say, stderr
 from kernelyard.client import Client, Unavailable
+from kernelyard.errors import Refused
 from kernelyard.report.ranking import add_ranks
 from kernelyard.report.wording import printable
 from kernelyard.schema import ErrorKind, Job, JobFile, State
@@ -75,12 +77,19 @@ def run_there(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
         add_ranks(job)  # An older service sends none.
         fetch_files(client, job, options.output)
         if job.state is not State.PASSED:
-            _point_to_log(job, lambda: "".join(client.log(job.id)), f"kernelyard log {job.id}", options)
+            _point_to_log(job, lambda: "".join(client.log(job.id)), command_for(client, "log", job), options)
     return job, interrupted.is_set()
 
 
+def command_for(client: Client, name: str, job: Job) -> str:
+    """To paste. Without the server, it would ask the one on the reader's own machine."""
+    return f"kernelyard {name} {job.id} --server {shlex.quote(client.url)}"
+
+
 def fetch_files(client: Client, job: Job, output: Path | None) -> None:
-    advice = f"run `kernelyard show {job.id} --output DIR`"
+    if job.files_pruned and not output:  # The report says so.
+        return
+    advice = f"run `{command_for(client, 'show', job)} --output DIR`"
     _save_files(job, output, lambda file: client.file(job.id, file.name), advice)
 
 
@@ -104,7 +113,7 @@ def _echoing(follow: Callable[[threading.Event], Iterator[str]], stream: TextIO 
     over = threading.Event()
 
     def echo(stream: TextIO) -> None:
-        with suppress(Unavailable, BrokenPipeError):  # The job itself goes on, or reports it.
+        with suppress(Refused, Unavailable, BrokenPipeError):  # The job itself goes on, or reports it.
             for piece in follow(over):
                 stream.buffer.write(printable(piece.replace("\r\n", "\n").replace("\r", "\n")).encode())
                 stream.flush()

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from kernelyard.cli.common import Labelled, Server, connect, print_report, print_table
 from kernelyard.cli.flags import pairs
-from kernelyard.cli.running import fetch_files
+from kernelyard.cli.running import command_for, fetch_files
 from kernelyard.cli.submit import Output, Report
 from kernelyard.errors import Refused
 from kernelyard.report.wording import cause, printable, subject
@@ -87,7 +87,8 @@ def show(job: JobId, format: Report = "text", output: Output = None, server: Ser
     with connect(server) as client:
         found = client.job(job, brief=True)
         if not found.state.ended:
-            raise Refused(f"job {found.id} is still {found.state}: `kernelyard log --follow` waits for it")
+            follow = f"{command_for(client, 'log', found)} --follow"
+            raise Refused(f"job {found.id} is still {found.state}: `{follow}` waits for it")
         print_report(client.report(found.id, format))
         fetch_files(client, found, output)
 

@@ -123,7 +123,7 @@ def run(
             source = context.with_resource(tempfile.TemporaryDirectory())
             suite = gather_problem(problem, Path(source))
     suite, source = locate_suite(suite, source)
-    if source is None and (baseline or ref or pytest is not None or env or requirement or build):
+    if not source and (baseline or ref or pytest is not None or env or requirement or build):
         source = "."
     kind: Kind = "test" if context.info_name == "test" else "bench"
     labels = dict(pairs("--label", label))
