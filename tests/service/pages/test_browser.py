@@ -162,6 +162,17 @@ def test_a_gpu_job_in_its_three_modes(server, tab, width):
     assert tab.is_whole(".tables .scroll, .tables td")
 
 
+@pytest.mark.parametrize("width", [WIDE, 768, NARROW])
+def test_a_long_case_leaves_its_regression_in_view(server, tab, width):
+    case = {"layer": "model.layers.0.self_attn.qkv_proj", "dtype": "bfloat16"} | {
+        f"size{n}": 4096 for n in range(8)
+    }
+    keep(server.state_dir, ended := job(row(4, params=case, ratio=1.2), state="failed", suite="long"))
+    tab.open(f"/ui/jobs/{ended.id}", width)
+    assert tab.texts(".verdict td.bad.strong") and tab.is_whole(".verdict td")
+    tab.look(f"long-{width}")
+
+
 def test_a_large_job_shows_its_wrong_rows_first(server, tab):
     cases = [{"a": a, "n": n} for a in range(3) for n in range(1, 101)]
     wrong = {"status": "wrong", "detail": "3 of 8 values differ", "timings": {}}
