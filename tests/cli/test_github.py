@@ -4,6 +4,7 @@ from kernelyard.cli.github import MAX_COMMENT_BYTES, CannotComment, Comment
 from kernelyard.report import render
 from kernelyard.report.blocks import Verbatim
 from kernelyard.report.markdown import as_markdown, fitted
+from kernelyard.schema import Error
 from tests.fake_github import FakeGitHub
 from tests.service.stored import job, row
 
@@ -55,6 +56,13 @@ def test_thousands_of_regressions_fit_with_the_worst_and_their_causes_first(gith
     post(github, text)
     order = [text.index(words) for words in (cause, "Regressions", "| ours (n=1199)", "Against the baseline")]
     assert order == sorted(order) and "shortened" in text
+
+
+def test_a_compilers_error_that_is_longer_than_a_comment_keeps_its_two_ends(github):
+    failed = job(state="failed")
+    failed.error = Error(kind="build", message=f"a.cu(7): error: no {'cute::Layout<int>, ' * 5000}matches")
+    post(github, text := fitted(render(failed, "md"), MAX_COMMENT_BYTES))
+    assert "```text\na.cu(7): error" in text and "matches\n```\n" in text and failed.id in text
 
 
 def test_a_report_is_never_cut_inside_a_jobs_output():

@@ -4,7 +4,7 @@ import re
 from itertools import accumulate
 
 from kernelyard.report.blocks import Alert, Block, Bullets, Cell, Heading, Paragraph, Table, Verbatim
-from kernelyard.report.wording import one_line, printable
+from kernelyard.report.wording import one_line, printable, shortened
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>|~&$#]
@@ -16,7 +16,7 @@ _MARKUP = re.compile(
 )
 # What `as_markdown` sets between blank lines. Only a fenced block has blank lines of its own.
 _PART = re.compile(r"^(`{3,})text\n.*?^\1$|^[^\n]+(?:\n[^\n]+)*", re.MULTILINE | re.DOTALL)
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _LONGEST_FENCED = 20, 10_000
 
 
 def as_markdown(blocks: list[Block]) -> str:
@@ -31,6 +31,8 @@ def fitted(report: str, limit: int) -> str:
     if len(report.encode()) <= limit:
         return report
     whole, note = [found[0] for found in _PART.finditer(report)], "This report was shortened to fit.\n"
+    # A compiler's first error can be longer than a comment, and would be left out with all that follows.
+    whole = [shortened(part, _LONGEST_FENCED) if part.startswith("```") else part for part in whole]
     most = max(part.count("\n") for part in whole)
     while True:
         most = max(most * 3 // 4, _FEWEST_ROWS)
