@@ -26,6 +26,7 @@ RANDOM = "q7Lm2Xc9" + "Vb4Nn8Rt1Yw5Zk3Hd6Fs0PjAaEe"
 SECRET_NAMES = """
 PGPASSWORD GITHUB_PAT OPENAI_APIKEY HF_TOKEN MYSQL_PWD AWS_SECRET_ACCESS_KEY DB_PASS SSHPASS GPG_PASSPHRASE
 npm_config__authToken DOCKER_AUTH_CONFIG SENTRY_DSN REDISCLI_AUTH CLIENTSECRET SLACK_WEBHOOK_URL
+REDIS_PASS_PROD MYSQLPWD ADMINPASS LDAP_BINDPW API_TOKENS DEPLOYKEY VAULT_SECRET_ID CACHE_KEY_PASSWORD
 """
 SECRET_VALUES = [
     "postgres://app:hunter2@db.invalid/app",
@@ -36,6 +37,8 @@ SECRET_VALUES = [
     "host=db user=app password=hunter2",
     '{"auths": {"a": {"auth": "aHVudGVyMg=="}}}',
     "Authorization: Bearer hunter2hunter2",
+    "X-Api-Key: hunter2hunter2",
+    "--user me --password hunter2hunter2",
     "ghp" + f"_{RANDOM}",
     f"--key sk-proj-{RANDOM}",
     "-----BEGIN OPENSSH PRIVATE" + f" KEY-----\n{RANDOM}\n",
@@ -49,6 +52,15 @@ ORDINARY = {
     "TOKENIZERS_PARALLELISM": "auto",
     "MAX_NEW_TOKENS": "128",
     "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+    "PAD_TOKEN_ID": "128004",
+    "USE_PER_TOKEN_QUANT": "float16",
+    "KEY_DIM": "128",
+    "NUM_KEY_VALUE_HEADS": "8",
+    "TORCH_COMPILE_CACHE_KEY_TAG": "nightly-1",
+    "MLIR_DUMP_PASS": "tritongpu-coalesce",
+    "AUTH_USER": "me@example.invalid",
+    "PYTHONPATH": "src:/home/me@example.invalid/lib",
+    "CLONE": "https://kernels@example.invalid/kernels/a",
     "GIT_AUTHOR_NAME": "Me",
     "GITHUB_SHA": "d237833" + "0a1b" * 8 + "c",
     "PIP_INDEX_URL": "https://index.invalid:8443/simple?page=2",

@@ -18,9 +18,16 @@ _URL = re.compile(
 # Long words count at the end of another, as in PGPASSWORD. Short ones must stand alone: PATH is no PAT.
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASS(WORDS?|WD|PHRASE|CODE)|CREDENTIALS?|WEBHOOK|AUTHORIZATION"
-    r"|(API|ACCESS|AUTH|APP|ENCRYPTION|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)_?KEYS?"
-    r"|SSHPASS|DBPASS)\d*(_|$)"
-    r"|(^|_)(KEY|PAT|AUTH|CREDS|COOKIE|JWT|BEARER)\d*(_|$)|_(PWD|PW|PASS|DSN)\d*$|^PASS$",
+    r"|(API|ACCESS|AUTH|APP|DEPLOY|ENCRYPTION|LICEN[CS]E|MASTER|PRIVATE|SECRET|SIGNING|SSH)_?KEYS?"
+    r"|(API|ACCESS|AUTH)_?TOKENS|(ADMIN|BIND|DB|MAIL|ROOT|SMTP|SQL|SSH|USER)(PASS|PWD?))\d*(_|$)"
+    r"|(^|_)(KEY|PAT|AUTH|CREDS|COOKIE|JWT|BEARER)\d*(_|$)|_(PWD|PW|PASS|DSN)\d*(_|$)(?!ENV$)|^PASS$",
+    re.IGNORECASE,
+)
+# Models have tokens and keys too, and compilers have passes. Nor is a fact about a secret one.
+_ORDINARY_WORDS = re.compile(
+    r"(?<![A-Z])((BOS|EOS|PAD|UNK|SEP|PER|MAX|MIN|NUM)_TOKEN|(SORT|NUM)_KEY"
+    r"|(LLVM|MLIR|DUMP|FORWARD|BACKWARD|FWD|BWD|SINGLE|ONE|TWO|MULTI)_PASS)(?![A-Z])|CACHE_KEY|AUTH_USER(NAME)?$"
+    r"|^.*_(TYPE|METHOD|MODE|REGION|DIM|LEN|LENGTH|SIZE|COUNT|BUDGET|HEADS)$",
     re.IGNORECASE,
 )
 _SIGNATURE = re.compile(r"(^|[_-])(sig|signature|pwd)$", re.IGNORECASE)
@@ -33,7 +40,11 @@ _TOKEN = re.compile(
     r"|hooks\.slack\.com/services/[\w/]+"
     r")|-----BEGIN [A-Z ]*PRIVATE KEY[^\x00]*"
 )
-_HEADER = re.compile(r"(?:\bbearer|authorization: *(?:basic|token)) +([\w.~+/=-]{8,})", re.IGNORECASE)
+_HEADER = re.compile(
+    r"(?:\bbearer|authorization[:=] *(?:basic|token)|(?:api-key|(?:auth|private)-token):|--password) +"
+    r"([\w.~+/=-]{8,})",
+    re.IGNORECASE,
+)
 # As in a connection string, a list of options or a JSON object.
 _SETTING = re.compile(
     r"""(?:password|passwd|\bpwd|secret|(?:\b|auth_?|api_?|access_)token|(?:api|account|access)[_-]?key"""
@@ -41,13 +52,15 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 # As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
-_LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!//)(\S+)@(?!sha256:)[\w.-]+\S*")
+_LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!/)(\S+)@(?!sha256:)[\w.-]+\S*")
+# Bitbucket's and Azure's clone URLs start with the account's name, which is all over a project's output.
+_ACCOUNT = re.compile(r"[A-Za-z._-]{1,15}")
 _SWITCHES = {"", "0", "1", "true", "false", "on", "off", "yes", "no"}
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=(?:.*\d){2})(?=.*[A-Za-z0-9]{24})(?!/)[\w+/-]{32,256}={0,2}")
 
 
 def has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name.replace("-", "_")))
+    return bool(_SECRET_NAME.search(_ORDINARY_WORDS.sub("", name.replace("-", "_"))))
 
 
 def secrets_of(name: str, value: str) -> set[str]:
@@ -144,6 +157,8 @@ def _is_credential(pair: str) -> bool:
 def _credentials(url: re.Match[str]) -> Iterator[str]:
     if not _login_is_public(url):
         user, _, password = url["user"].removesuffix("@").partition(":")
+        if not password and _ACCOUNT.fullmatch(user):
+            user = ""
         yield from (
             user if password in ("", "x-oauth-basic") else password,
             f"{user}:{password}" * bool(password),
