@@ -74,9 +74,8 @@ def require_enough(count: int, selector: str, nodes: list[list[Device]]) -> None
     wanted = [d for d in match(selector, [d for node in nodes for d in node]) if d.vendor != "cpu"]
     groups = [group for node in nodes for group in groups_of(1, [d for d in node if d in wanted])]
     if count > max(1, most := max(map(len, groups), default=0)):
-        raise Refused(
-            f"gpus is {count}, but no node has more than {most} of one architecture that match {selector!r}"
-        )
+        has = f"more than {most} of one architecture that match" if most else "a GPU that matches"
+        raise Refused(f"gpus is {count}, but no node has {has} {selector!r}")
 
 
 def pinning(device: Device | None, *others: Device) -> dict[str, str]:
