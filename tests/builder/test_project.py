@@ -119,6 +119,7 @@ def test_a_src_layout_is_installed(tmp_path):
         ({"a": ""}, {"build": "no-such-tool"}, "no-such-tool: (command )?not found"),
         ({"b.sh": ""}, {"build": "./b.sh"}, "b.sh: Permission denied"),
         ({"Makefile": "a:\n\t@echo needs cuDNN; false"}, {"build": "make"}, r"^needs cuDNN \(make.*Error 1"),
+        ({"lib/Makefile": "a:\n\t@echo needs cuDNN; false"}, {"build": "make -C lib"}, r"^needs cuDNN \("),
         ({"a.c": "", "lib/a.c": "int a = b;"}, {"build": "make -C lib a.o"}, "^lib/a.c:1:"),
         ({"a.c": "int a; int *f() { return &a; }"}, {"build": "cc -fno-pic -shared a.c"}, "with -fPIC"),
         *(

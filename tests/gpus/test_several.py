@@ -122,7 +122,7 @@ def test_a_jobs_own_processes_can_lease_each_of_its_gpus(settings, monkeypatch):
     [
         (COMMAND | {"gpus": 3}, "no node has more than 2 of one architecture"),
         (COMMAND | {"gpus": 2, "device": "GPU-aaaa"}, "more than 1"),
-        (COMMAND | {"gpus": 2, "device": "cpu"}, "more than 0"),
+        (COMMAND | {"gpus": 2, "device": "cpu"}, "no node has a GPU that matches 'cpu'"),
         ({"gpus": 2}, "goes with command or pytest"),
     ],
 )

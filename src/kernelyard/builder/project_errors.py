@@ -19,6 +19,7 @@ _ONLY_THAT_IT_FAILED = re.compile(
     r"|(error|ERROR): (subprocess-exited|metadata-generation-failed|failed-wheel-build|Failed building wheel)"
 )
 _MAKE_MOVES = re.compile(r"^\s*g?make\S*: Entering directory [`'](.*)'$", re.MULTILINE)
+_MAKE_ASIDES = re.compile(r"^[ \t]*g?make\S*: (Entering|Leaving) directory .*\n?", re.MULTILINE)
 _NEEDS_GPU = re.compile(
     r"no GPU was detected|no NVIDIA driver|No (CUDA|HIP) GPUs|no (CUDA|ROCm)-capable device|nvidia-smi"
     r"|rocminfo|amdgpu-arch|NVMLError"
@@ -27,10 +28,11 @@ _NEEDS_GPU = re.compile(
 
 def cause(output: str, tree: Path) -> str:
     """The first error, at a path in the source, or "" if no line looks like one."""
-    if not _TELLING.search(line := first_error(output)):
+    said = _MAKE_ASIDES.sub("", plain(output))
+    if not _TELLING.search(line := first_error(said)):
         return ""
     if _ONLY_THAT_IT_FAILED.match(line):
-        line = _with_last_words(output) or line
+        line = _with_last_words(said) or line
     folders = _MAKE_MOVES.findall(plain(output).partition(line.partition(" (instantiated at ")[0])[0])
     if folders and (place := _PLACE.match(line)) and os.access(file := Path(folders[-1], place[0]), os.F_OK):
         line = os.path.normpath(file) + line[place.end() :]
@@ -43,7 +45,7 @@ def cause(output: str, tree: Path) -> str:
 
 def _with_last_words(output: str) -> str | None:
     """Make and pip only say that a step failed. A script that gives up has said why just before."""
-    lines = [line.strip() for line in plain(output).splitlines() if line.strip()]
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
     pairs = itertools.pairwise(lines)
     return next((f"{said} ({line})" for said, line in pairs if _ONLY_THAT_IT_FAILED.match(line)), None)
 
