@@ -82,6 +82,7 @@ class Server:
     def __exit__(self, *_):
         self.stop()
         self.http.close()
+        self.client.__exit__()
 
     @property
     def output(self):

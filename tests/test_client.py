@@ -83,7 +83,7 @@ def test_a_newer_services_error_kinds_and_vendors_can_be_read(server):
     assert "quota: spent" in render(job, "junit")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # The collector may report another test's.
 @pytest.mark.parametrize("ended", [False, True])
 def test_a_newer_services_states_modes_and_statuses_are_shown_as_they_are(server, ended):
     times = {"median_us": 2, "low_us": 1, "high_us": 3, "samples": 5, "timer": "counters"}
