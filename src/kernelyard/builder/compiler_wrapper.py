@@ -157,7 +157,7 @@ def _compile_cached(ccache: str, command: list[str], read: list[str], scratch: P
     """The exit status, and whether ccache had the object."""
     variables = sorted(item for item in os.environ.items() if COMPILER_VARIABLES.fullmatch(item[0]))
     key = hashlib.sha256(json.dumps([variables, *map(identity, _compilers(command))]).encode())
-    folders = _values(_words(command), "-I|-isystem|-iquote|-idirafter") + _listed_in(*SEARCH_VARIABLES)
+    folders = _values(_words(command), "-I|-isystem|-iquote|-idirafter") + listed_in(*SEARCH_VARIABLES)
     for file in map(Path, read):
         content = file.read_bytes()
         if _ASSEMBLER_READS.search(content):  # That file is in no list.
@@ -195,7 +195,7 @@ def _named_paths(command: list[str]) -> list[str]:
     """The compilers, the libraries, and the folders in which a new file could hide one that was used."""
     words = _words(command)
     system = ["/usr/local/lib", "/usr/lib", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu"]
-    folders = _values(words, "-L") + _listed_in("LIBRARY_PATH")
+    folders = _values(words, "-L") + listed_in("LIBRARY_PATH")
     names = [name[1:] if name[0] == ":" else f"lib{name}.a" for name in _values(words, "-l")]
     archives = [f"{folder}/{name}" for name in names for folder in folders + system]
     files = [path for path in (*_compilers(command), *words, *archives) if os.access(path, os.F_OK)]
@@ -219,7 +219,7 @@ def _values(words: list[str], options: str) -> list[str]:
     return re.findall(rf"\0(?:{options})[=\0]?([^\0]+)", "\0" + "\0".join(words))
 
 
-def _listed_in(*variables: str) -> list[str]:
+def listed_in(*variables: str) -> list[str]:
     return [path for name in variables for path in os.environ.get(name, "").split(os.pathsep) if path]
 
 

@@ -28,12 +28,13 @@ _NEEDS_GPU = re.compile(
 
 def cause(output: str, tree: Path) -> str:
     """The first error, at a path in the source, or "" if no line looks like one."""
-    said = _MAKE_ASIDES.sub("", plain(output))
+    output = plain(output)
+    said = _MAKE_ASIDES.sub("", output)
     if not _TELLING.search(line := first_error(said)):
         return ""
     if _ONLY_THAT_IT_FAILED.match(line):
         line = _with_last_words(said) or line
-    folders = _MAKE_MOVES.findall(plain(output).partition(line.partition(" (instantiated at ")[0])[0])
+    folders = _MAKE_MOVES.findall(output.partition(line.partition(" (instantiated at ")[0])[0])
     if folders and (place := _PLACE.match(line)) and os.access(file := Path(folders[-1], place[0]), os.F_OK):
         line = os.path.normpath(file) + line[place.end() :]
     # Compilers give a path from wherever they ran, in a copy of the source that its author has never seen.

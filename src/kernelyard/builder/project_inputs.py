@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelyard.builder.cache import cache_key, content_digest
-from kernelyard.builder.compiler_wrapper import JOURNAL, SEARCH_VARIABLES, listed_dependencies
+from kernelyard.builder.compiler_wrapper import JOURNAL, SEARCH_VARIABLES, listed_dependencies, listed_in
 
 _SELDOM_BUILT = (".py", ".md", ".rst", ".json", ".jsonl", ".csv", ".yaml", ".yml")
 _GPU_CODE = (".ptx", ".fatbin")
@@ -136,7 +136,7 @@ class Journal:
         """For each of the node's files that was used. One that changed under the build will never match."""
         paths = {path for line in self._text("commands").splitlines() for path in json.loads(line)["paths"]}
         paths |= {*named, *listed_dependencies(self._text("gcc")), *self._text("clang").splitlines()}
-        paths |= {path for name in SEARCH_VARIABLES for path in os.environ.get(name, "").split(os.pathsep)}
+        paths.update(listed_in(*SEARCH_VARIABLES))
         inside = base.resolve()
         outside = [
             path for path in filter(os.path.isabs, paths) if not Path(path).resolve().is_relative_to(inside)
