@@ -1,9 +1,11 @@
+import gc
 import json
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -83,9 +85,10 @@ def test_a_newer_services_error_kinds_and_vendors_can_be_read(server):
     assert "quota: spent" in render(job, "junit")
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # The collector may report another test's.
 @pytest.mark.parametrize("ended", [False, True])
 def test_a_newer_services_states_modes_and_statuses_are_shown_as_they_are(server, ended):
+    gc.collect()  # Or what an earlier test left open could be reported here.
+    warnings.simplefilter("error")  # pytest undoes it afterwards.
     times = {"median_us": 2, "low_us": 1, "high_us": 3, "samples": 5, "timer": "counters"}
     change = {"ratio": 1, "low": 1, "high": 1, "verdict": "alike", "baseline_us": 2}
     rows = [
