@@ -1,4 +1,5 @@
 from importlib import import_module
+from pkgutil import resolve_name
 
 import pytest
 
@@ -19,3 +20,25 @@ def test_a_renamed_class_keeps_its_released_name():
     from kernelyard_service.scheduling.placement import Placement
 
     assert Board is Placement
+
+
+@pytest.mark.parametrize(
+    ("released", "today"),
+    [
+        (".run.side:BaselineBroken", ".tasks.suite.verdict:BaselineBroken"),
+        (".worker.checking:ReferenceFailed", ".worker.checks.reference:SuiteFailed"),
+        (".worker.checking:any_unwritten", ".worker.checks.tensors:any_unwritten"),
+        (".worker.compare:real", ".worker.checks.tensors:plain"),
+        ("_service.api.access:take_cookie", "_service.access.http:end_cookie"),
+    ],
+)
+def test_a_name_that_left_its_module_is_still_found_there(released, today):
+    assert resolve_name(f"kernelyard{released}") is resolve_name(f"kernelyard{today}")
+
+
+def test_the_commands_that_moved_can_be_called_where_they_were(capsys, monkeypatch):
+    monkeypatch.setenv("KERNELYARD_TOKEN", "t" * 32)
+    resolve_name("kernelyard.cli.service:token")()
+    assert capsys.readouterr().out == "t" * 32 + "\n"
+    resolve_name("kernelyard.cli.machine:doctor")()
+    assert "PyTorch" in capsys.readouterr().out

@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
+from pkgutil import resolve_name
 from types import ModuleType
 
 _FOLDERS = {
@@ -32,7 +33,16 @@ MODULES = {
     ".worker.compare": ".worker.checks.compare",
 }
 NAMES = {"Board": "Placement", "Flight": "ActiveJob", "Series": "Samples", "keep": "supervise"}
-NAMES |= {"Attempt": "CaseRun", "Crew": "WorkerGroup", "Side": "CodeVersion"}
+NAMES |= {"Attempt": "CaseRun", "Crew": "WorkerGroup", "Side": "CodeVersion", "take_cookie": "end_cookie"}
+# These did not go where the rest of their module went.
+APART = {
+    ".run.side": {"BaselineBroken": ".tasks.suite.verdict:BaselineBroken"},
+    ".worker.checking": {
+        "ReferenceFailed": ".worker.checks.reference:SuiteFailed",
+        "any_unwritten": ".worker.checks.tensors:any_unwritten",
+    },
+    ".worker.compare": {"real": ".worker.checks.tensors:plain"},
+}
 
 
 class _Forwarder(Loader):
@@ -41,9 +51,12 @@ class _Forwarder(Loader):
         return ModuleSpec(name, self) if ours else None
 
     def exec_module(self, module: ModuleType) -> None:
-        today = vars(import_module("kernelyard" + MODULES[module.__name__.removeprefix("kernelyard")]))
+        was = module.__name__.removeprefix("kernelyard")
+        today = vars(import_module("kernelyard" + MODULES[was]))
         vars(module).update({name: value for name, value in today.items() if not name.startswith("__")})
         vars(module).update({old: today[new] for old, new in NAMES.items() if new in today})
+        for old, new in APART.get(was, {}).items():
+            setattr(module, old, resolve_name(f"kernelyard{new}"))
 
 
 sys.meta_path.append(_Forwarder())

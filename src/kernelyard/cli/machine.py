@@ -106,3 +106,10 @@ def _print_devices(devices: list[DeviceStatus]) -> None:
         state = "set aside" if device.set_aside else "idle" if device.idle else "busy"
         rows.append((name, device.arch, device.uuid, state, device.reason, peaks))
     print_table(["device", "arch", "uuid", "state", "why", "peaks"], rows)
+
+
+def doctor() -> None:
+    """Released here."""
+    from kernelyard.cli.doctor import doctor  # Which imports this module.
+
+    doctor()

@@ -12,10 +12,17 @@ from kernelyard.cli.submit import Output, Report
 from kernelyard.errors import Refused
 from kernelyard.report.wording import cause, printable, subject
 from kernelyard.schema import State
+from kernelyard.settings import Settings
 
 JobId = Annotated[str, Argument(metavar="JOB")]
 Runner = Annotated[Literal["process", "docker"] | None, Option(help="Where workers run.")]
 Certificate = Annotated[Path | None, Option(help="From `kernelyard certificate`. Required off loopback.")]
+
+
+def token() -> None:
+    from kernelyard_service.access.token import load_token
+
+    print(load_token(Settings()))
 
 
 def serve(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
+from kernelyard.cli import service
 from kernelyard.cli.common import print_table
 from kernelyard.client import Unavailable
 from kernelyard.errors import Refused
@@ -23,10 +24,8 @@ app = Typer(rich_markup_mode=None)
 @app.callback(invoke_without_command=True)
 def token(context: Context) -> None:
     """Print this machine's service token, making it if need be; or manage named tokens."""
-    from kernelyard_service.access.token import load_token
-
     if context.invoked_subcommand is None:
-        print(load_token(Settings()))
+        service.token()
 
 
 @app.command()
