@@ -64,6 +64,17 @@ def test_a_row_that_waits_for_the_profiler_leaves_the_others_their_tuning(monkey
     assert ours.choices("timed").variants == 1
 
 
+def use_driver(library, monkeypatch):
+    for module in (driver, persistence):
+        monkeypatch.setattr(module, "driver", lambda: library)
+
+
+def test_a_share_of_l2_that_a_healthy_gpu_will_not_restore_is_an_error(monkeypatch):
+    use_driver(SimpleNamespace(cuCtxSetLimit=lambda *_: 1, cuCtxSynchronize=lambda: 0), monkeypatch)
+    with pytest.raises(RuntimeError, match="cuCtxSetLimit failed with error 1"):
+        persistence.restore_persisting_share(0)
+
+
 def test_a_verdict_outlives_the_fault_that_it_rests_on(monkeypatch):
     """As a guard page's does. The driver then answers every call with that fault."""
     status = 0
@@ -76,9 +87,12 @@ def test_a_verdict_outlives_the_fault_that_it_rests_on(monkeypatch):
         return call
 
     library = SimpleNamespace(
-        cuDeviceGetAttribute=answer(30 << 20), cuCtxGetLimit=answer(9 << 20), cuCtxSetLimit=lambda *_: status
+        cuDeviceGetAttribute=answer(30 << 20),
+        cuCtxGetLimit=answer(9 << 20),
+        cuCtxSetLimit=lambda *_: status,
+        cuCtxSynchronize=lambda: status,
     )
-    monkeypatch.setattr(driver, "driver", lambda: library)
+    use_driver(library, monkeypatch)
     monkeypatch.setattr(torch.version, "hip", None)
     monkeypatch.setattr(session, "lines_can_persist", persistence.lines_can_persist.__wrapped__)
     monkeypatch.setattr(session, "open_gpu", lambda device: None)

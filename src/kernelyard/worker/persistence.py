@@ -1,12 +1,11 @@
 """The share of L2 in which NVIDIA's GPUs keep the lines that a kernel marks, whatever else is read."""
 
-from contextlib import suppress
 from ctypes import byref, c_int, c_size_t
 from functools import cache
 
 import torch
 
-from kernelyard.worker.driver import call_driver
+from kernelyard.worker.driver import call_driver, driver
 
 MAX_SHARE_ATTRIBUTE = 108
 SHARE_LIMIT = 6
@@ -32,9 +31,13 @@ def set_persisting_share(nbytes: int) -> None:
 
 
 def restore_persisting_share(nbytes: int) -> None:
-    """After a fault the driver refuses every call. That must not replace the row's own failure."""
-    with suppress(RuntimeError):
+    try:
         set_persisting_share(nbytes)
+    except RuntimeError:
+        # After a fault the driver refuses every call. That must not replace the row's own failure.
+        # Without one, other rows would be timed with this row's share.
+        if driver().cuCtxSynchronize() == 0:
+            raise
 
 
 def release_persisting_lines() -> None:
