@@ -48,11 +48,14 @@ def median_times(jobs: list[Job]) -> Times:
     }
 
 
+def extremes(each: dict[str, float]) -> list[str]:
+    return [f"{each[case]:.3f} at {case}" for case in (pick(each, key=each.get) for pick in (min, max))]
+
+
 def ratios(times: Times, over: str, under: str) -> list[str]:
     """Their geometric mean, the least and the greatest."""
     each = {case: us / times[under][case] for case, us in times[over].items()}
-    ends = [f"{each[case]:.3f} at {case}" for case in (pick(each, key=each.get) for pick in (min, max))]
-    return [f"{over} / {under}", f"{statistics.geometric_mean(each.values()):.3f}", *ends]
+    return [f"{over} / {under}", f"{statistics.geometric_mean(each.values()):.3f}", *extremes(each)]
 
 
 def report_speed(times: Times) -> None:
@@ -72,11 +75,51 @@ def report_repeats(times: dict[str, dict[str, list[float]]]) -> None:
         print(f"greatest over least, {len(spreads)} cold figures {name}: worst {worst}")
 
 
+def report_agreement(ours: list[Job], theirs: list[Job]) -> None:
+    """For each mode, the ratios of each row's median over the repeats."""
+    times: dict[tuple[str, str], tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for side, jobs in enumerate((ours, theirs)):
+        for row in (row for job in jobs for row in job.rows):
+            for mode, timing in row.timings.items():
+                times[mode, "{} {hidden}×{batch}".format(row.impl, **row.params)][side].append(
+                    timing.median_us
+                )
+    by_mode: dict[str, dict[str, float]] = defaultdict(dict)
+    for (mode, name), (our_us, their_us) in times.items():
+        if our_us and their_us:
+            by_mode[mode][name] = statistics.median(our_us) / statistics.median(their_us)
+        else:
+            print(f"only one service timed {name} in {mode}")
+    for mode, each in by_mode.items():
+        mean, agree = statistics.geometric_mean(each.values()), sum(abs(r - 1) <= 0.01 for r in each.values())
+        print(
+            f"{mode}, over the other service's: {agree} of {len(each)} within 1%, geometric mean {mean:.3f}"
+        )
+        print("  least {}, greatest {}".format(*extremes(each)))
+
+
+def run_beside(client: Client, other: Client, repeats: int) -> None:
+    """In turns, so that a GPU that warms up favours neither."""
+    for each in (client, other):
+        timed(each, "bench", Request())  # Compiles, and measures the peaks.
+    turns = [[timed(each, "bench", Request()) for each in (client, other)] for _ in range(repeats)]
+    sides = list(zip(*turns, strict=True))
+    for name, runs in zip(("default job", "on the other service"), sides, strict=True):
+        print(f"{name}: {summary([seconds for _, seconds in runs])}")
+    report_agreement(*([job for job, _ in runs] for runs in sides))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=int, default=10, help="of the default job")
+    parser.add_argument(
+        "--beside", metavar="URL", help="only compare with this service, which has the same token"
+    )
     options, settings = parser.parse_args(), Settings()
     with Client(settings.server or "http://127.0.0.1:8000", settings.token) as client:
+        if options.beside:
+            with Client(options.beside, settings.token) as other:
+                return run_beside(client, other, options.repeats)
         timed(client, "test", Request())  # Fills the compile caches.
         jobs, seconds = zip(*(timed(client, "bench", Request()) for _ in range(options.repeats)), strict=True)
         print(render(jobs[-1], "md"))
