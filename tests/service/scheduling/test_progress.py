@@ -38,5 +38,9 @@ def test_a_poll_for_progress_carries_no_rows(server):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "request_", "finished"), STOPPED)
 def test_a_timeout_keeps_every_finished_row(server, passed, kind, request_, finished):
-    job = server.job(server.submit(request_ | {"device": "cpu", "timeout_s": 4}, kind), wait=60)
+    # How soon a job gets to its hang depends on the machine, and on the pytest plugins that are installed.
+    trial = cancelled_once_hanging(server, kind, request_)
+    timeout_s = 4 + 4 * (trial.ended_at - trial.started_at).total_seconds()
+    job = server.job(server.submit(request_ | {"device": "cpu", "timeout_s": timeout_s}, kind), wait=120)
+    assert "hanging" in server.log(job.id)
     assert (job.error.kind, len(job.rows + job.tests)) == ("timeout", finished)
