@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from kernelyard.client import Client
 from kernelyard.report import render
-from kernelyard.schema import Job, Kind, Request
+from kernelyard.schema import MODES, Job, Kind, Mode, Request
 from kernelyard.settings import Settings
 
 ONE_CASE = Request(params={"hidden": [4096], "batch": [256]}, impls=["kernelyard"], modes=["cold"])
@@ -33,18 +33,18 @@ def summary(seconds: list[float]) -> str:
     return f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s, of {len(seconds)}"
 
 
-def cold_times(jobs: list[Job]) -> dict[str, dict[str, list[float]]]:
+def times_in(mode: Mode, jobs: list[Job]) -> dict[str, dict[str, list[float]]]:
     """By implementation, then by case: one figure for each job."""
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in (row for job in jobs for row in job.rows if "cold" in row.timings):
-        times[row.impl]["{hidden}×{batch}".format_map(row.params)].append(row.timings["cold"].median_us)
+    for row in (row for job in jobs for row in job.rows if mode in row.timings):
+        times[row.impl]["{hidden}×{batch}".format_map(row.params)].append(row.timings[mode].median_us)
     return times
 
 
-def median_times(jobs: list[Job]) -> Times:
+def median_times(jobs: list[Job], mode: Mode = "cold") -> Times:
     return {
         impl: {case: statistics.median(us) for case, us in cases.items()}
-        for impl, cases in cold_times(jobs).items()
+        for impl, cases in times_in(mode, jobs).items()
     }
 
 
@@ -75,27 +75,21 @@ def report_repeats(times: dict[str, dict[str, list[float]]]) -> None:
         print(f"greatest over least, {len(spreads)} cold figures {name}: worst {worst}")
 
 
+def by_row(times: Times) -> dict[str, float]:
+    return {f"{impl} {case}": us for impl, cases in times.items() for case, us in cases.items()}
+
+
 def report_agreement(ours: list[Job], theirs: list[Job]) -> None:
     """For each mode, the ratios of each row's median over the repeats."""
-    times: dict[tuple[str, str], tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for side, jobs in enumerate((ours, theirs)):
-        for row in (row for job in jobs for row in job.rows):
-            for mode, timing in row.timings.items():
-                times[mode, "{} {hidden}×{batch}".format(row.impl, **row.params)][side].append(
-                    timing.median_us
-                )
-    by_mode: dict[str, dict[str, float]] = defaultdict(dict)
-    for (mode, name), (our_us, their_us) in times.items():
-        if our_us and their_us:
-            by_mode[mode][name] = statistics.median(our_us) / statistics.median(their_us)
-        else:
-            print(f"only one service timed {name} in {mode}")
-    for mode, each in by_mode.items():
-        mean, agree = statistics.geometric_mean(each.values()), sum(abs(r - 1) <= 0.01 for r in each.values())
-        print(
-            f"{mode}, over the other service's: {agree} of {len(each)} within 1%, geometric mean {mean:.3f}"
-        )
-        print("  least {}, greatest {}".format(*extremes(each)))
+    for mode in MODES:
+        our_us, their_us = by_row(median_times(ours, mode)), by_row(median_times(theirs, mode))
+        for row in sorted(our_us.keys() ^ their_us.keys()):
+            print(f"only one service timed {row} in {mode}")
+        if each := {row: us / their_us[row] for row, us in our_us.items() if row in their_us}:
+            agree = f"{sum(abs(ratio - 1) <= 0.01 for ratio in each.values())} of {len(each)} within 1%"
+            mean = statistics.geometric_mean(each.values())
+            print(f"{mode}, over the other service's: {agree}, geometric mean {mean:.3f}")
+            print("  least {}, greatest {}".format(*extremes(each)))
 
 
 def run_beside(client: Client, other: Client, repeats: int) -> None:
@@ -125,7 +119,7 @@ def main() -> None:
         print(render(jobs[-1], "md"))
         print(f"default job: {summary(list(seconds))}")
         report_speed(median_times(list(jobs)))
-        report_repeats(cold_times(list(jobs)))
+        report_repeats(times_in("cold", list(jobs)))
         for kind, count in (("bench", 5), ("test", 30)):
             quick = [timed(client, kind, ONE_CASE)[1] for _ in range(count)]
             print(f"one-case {kind}: {summary(quick)}")
