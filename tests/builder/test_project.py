@@ -47,6 +47,16 @@ def test_nothing_to_build(tmp_path, files):
 
 
 @pytest.mark.slow
+def test_an_empty_folder_is_there_for_the_jobs_that_have_it_and_no_others(tmp_path):
+    for number, has_it in enumerate([False, True, False]):
+        (tree := tmp_path / str(number)).mkdir()
+        if has_it:
+            (tree / "out").mkdir()
+        build(tree, {"bench.py": ""}, build="true")
+        assert (tree / "out").is_dir() == has_it
+
+
+@pytest.mark.slow
 def test_a_flat_package_imports_its_extension_when_built_and_when_cached(tmp_path):
     stale = {"flat/_C.abi3.so": "junk", "build/lib.old/flat/_C.so": "junk"}
     for name, cached in [("first", False), ("second", True)]:

@@ -20,6 +20,15 @@ def packed(lay, uploads):
     return lambda directory, ref=None: read(lay(upload=pack(directory, uploads, ref))[0])
 
 
+def test_folders_for_results_go_empty_and_only_if_they_exist_inside(repo, lay, uploads, tmp_path):
+    write(repo, {"out/old.o": "ignored", "plots/deep/old.o": "ignored"})
+    (repo / "link").symlink_to("out")
+    patterns = ["out/*", "plots/deep", "missing/*", "link/*", "../repo/*", f"{tmp_path}/*", "x" * 300]
+    tree = lay(upload=pack(repo, uploads, collect=patterns))[0]
+    assert [list((tree / name).iterdir()) for name in ("out", "plots/deep")] == [[], []]
+    assert (tree / "link").is_symlink() and not (tree / "missing").exists()
+
+
 def test_the_working_tree_is_packed_as_git_sees_it(repo, packed):
     write(repo, {"lib/b.py": "edited", "new é.py": "new", "junk.o": "", "kept.o": "tracked"})
     git(repo, "add", "--force", "kept.o")

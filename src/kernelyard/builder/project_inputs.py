@@ -46,7 +46,7 @@ def seldom_built(tree: Path) -> list[Path]:
 
 
 def outline_digest(tree: Path) -> str:
-    """Of every file's name, and of the contents of all but those that are seldom built."""
+    """Of every file's and folder's name, and of the contents of all files but the seldom built."""
     parts = []
     for name in source_files(tree):
         if (path := tree / name).is_symlink():
@@ -54,7 +54,9 @@ def outline_digest(tree: Path) -> str:
         else:
             content = "" if _is_seldom_built(name) else content_digest([path])
             parts.append((name, path.stat().st_mode & 0o100, content))
-    return cache_key(parts, (tree / ".git/HEAD").is_file())
+    folders = [Path(parent).relative_to(tree) for parent, _, _ in os.walk(tree)]  # Some may be empty.
+    outside_git = sorted(folder for folder in folders if ".git" not in folder.parts)
+    return cache_key(parts, outside_git, (tree / ".git/HEAD").is_file())
 
 
 def _is_seldom_built(name: Path) -> bool:

@@ -62,10 +62,12 @@ def locate_suite(suite: str | None, source: str | None) -> tuple[str | None, str
     return suite, str(root)  # A build may yet make it, or another commit have it.
 
 
-def source_form(source: str, ref: str | None, uploads: Path) -> dict[str, str | None]:
+def source_form(
+    source: str, ref: str | None, uploads: Path, collect: Iterable[str] = ()
+) -> dict[str, str | None]:
     if GIT_URL.match(source):
         return {"git": source, "ref": ref}
-    return {"upload": pack(Path(source), uploads, ref)}
+    return {"upload": pack(Path(source), uploads, ref, collect)}
 
 
 def baseline_form(baseline: str, source: str, uploads: Path) -> dict[str, str | None]:

@@ -2,9 +2,10 @@
 
 import shlex
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -165,14 +166,14 @@ class Sources:
     build: str | None
     baseline: str | None = None
 
-    def packed(self, uploads: Path) -> dict[str, object]:
+    def packed(self, uploads: Path, collect: Iterable[str]) -> dict[str, object]:
         extras = {
             "env": dict(pairs("--env", self.env)),
             "requirements": self.requirements or [],
             "build": self.build,
         }
         return {
-            "source": source_form(self.source, self.ref, uploads) | extras,
+            "source": source_form(self.source, self.ref, uploads, collect) | extras,
             "baseline": baseline_form(self.baseline, self.source, uploads) | extras
             if self.baseline
             else None,
@@ -199,7 +200,7 @@ def submit(
         make_writable_dir(options.output, str(options.output))
     with tempfile.TemporaryDirectory() as directory:
         uploads = Path(directory)
-        fields |= sources.packed(uploads) if sources else {}
+        fields |= sources.packed(uploads, cast(list[str], fields.get("collect") or [])) if sources else {}
         request = Request.model_validate({name: value for name, value in fields.items() if value is not None})
         run_job = run_there if options.server else run_here
         try:

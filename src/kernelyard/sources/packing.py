@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import tarfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +21,11 @@ Files = dict[str, Path]
 _HINT = "list what the job does not need in .gitignore"
 
 
-def pack(directory: Path, out_dir: Path, ref: str | None = None) -> str:
-    """Writes a tar.gz at `upload_path(out_dir, id)` and returns the id. The same files give the same id."""
+def pack(directory: Path, out_dir: Path, ref: str | None = None, collect: Iterable[str] = ()) -> str:
+    """Writes a tar.gz at `upload_path(out_dir, id)` and returns the id. The same files give the same id.
+
+    The folders that `collect` patterns name go too, since a script may count on one that git leaves out.
+    """
     directory = directory.expanduser().resolve()
     if not directory.is_dir():
         raise Refused(f"the source {directory} is not a directory")
@@ -31,7 +35,8 @@ def pack(directory: Path, out_dir: Path, ref: str | None = None) -> str:
             if not files:
                 raise Refused(f"{directory} has no files{f' at {ref}' if ref else ' that git would pack'}")
             _check(files)
-            return _store(files, repository, out_dir)
+            folders = _folders_named(directory, collect) if ref is None else []
+            return _store(files, folders, repository, out_dir)
     except OSError as error:
         raise Refused(f"could not pack {directory}: {error}") from error
 
@@ -49,6 +54,13 @@ def _select(directory: Path, ref: str | None, scratch: Path) -> tuple[Files, dic
     # Outside a repository, or in a directory that one ignores, an empty repository reads .gitignore for us.
     git(scratch, "init", "--quiet", "--bare", "--template=")
     return _working_files(directory, f"--git-dir={scratch}", "--work-tree=."), {}
+
+
+def _folders_named(directory: Path, patterns: Iterable[str]) -> list[str]:
+    paths = {path for pattern in patterns for path in (directory / pattern, *(directory / pattern).parents)}
+    # `Path.is_dir` raises for a name that is too long.
+    inside = [path for path in paths if directory in path.parents and os.path.isdir(path)]  # noqa: PTH112
+    return sorted(path.relative_to(directory).as_posix() for path in inside if path.resolve() == path)
 
 
 def _in_repository(directory: Path) -> bool:
@@ -139,7 +151,7 @@ def _check(files: Files) -> None:
         raise Refused(f"{error}; {_HINT}") from error
 
 
-def _store(files: Files, repository: dict[str, str], out_dir: Path) -> str:
+def _store(files: Files, folders: list[str], repository: dict[str, str], out_dir: Path) -> str:
     out_dir.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out_dir) as staging:
         staged = Path(staging, "source")
@@ -152,6 +164,10 @@ def _store(files: Files, repository: dict[str, str], out_dir: Path) -> str:
                 member = tarfile.TarInfo(name)
                 member.size = len(text)
                 archive.addfile(member, io.BytesIO(text.encode()))
+            for name in folders:
+                member = tarfile.TarInfo(name)
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+                archive.addfile(member)
             for name, path in sorted(files.items()):
                 _add(archive, name, path)
                 if raw.tell() > MAX_UPLOAD_BYTES:
