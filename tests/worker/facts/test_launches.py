@@ -26,10 +26,18 @@ from kernelyard.worker.facts.traces import launches_in_trace
         ),
         ("scale(float*) [clone .kd]", "scale"),
         ("f", "f"),
+        ("_Zero_fill", "_Zero_fill"),
     ],
 )
 def test_a_name_is_demangled_and_has_no_parameters(symbol, name):
     assert kernel_name(symbol) == name
+
+
+@pytest.mark.parametrize("static", ["", "L"])
+def test_symbols_too_long_to_demangle_get_their_templates_name_and_stay_distinct(static):
+    first, second = (f"_ZN7cutlass{static}6KernelI{'Li128E' * 200}Li{stages}EEEvv" for stages in (3, 4))
+    assert kernel_name(first).startswith("cutlass::Kernel<")
+    assert kernel_name(first) == kernel_name(f"{first}.kd") != kernel_name(second)
 
 
 @pytest.mark.slow
