@@ -130,3 +130,16 @@ def test_cold_gates_and_one_timer_serves_both_sides(node):
     assert not cold["same"].change.regression
     assert cold["synchronises"].timer == "profiler"
     assert not any(row.timings["hot"].change.regression for row in job.rows)
+
+
+@pytest.mark.gpu
+@pytest.mark.nvidia
+def test_a_short_kernel_has_one_time_whoever_went_last_and_with_no_baseline(node):
+    code = source(add="pass")
+    alone, paired = (
+        run(node, source=code, baseline=baseline, device="auto")[0].rows[0].timings
+        for baseline in (None, code)
+    )
+    for mode in ("cold", "hot"):
+        assert 0.95 < paired[mode].change.low < paired[mode].change.high < 1.05
+        assert paired[mode].median_us == pytest.approx(alone[mode].median_us, rel=0.05)

@@ -35,6 +35,15 @@ def test_no_interval_is_narrower_than_the_methods_repeatability():
     assert (samples.timing().low_us, samples.timing().high_us) == pytest.approx((100 / 1.01, 101))
 
 
+def test_a_time_that_varies_stops_once_more_rounds_could_not_narrow_what_is_reported():
+    samples, rng = Samples("impl", "cold"), random.Random(0)
+    while not samples.finished():
+        samples.turns.append(Turn(samples_us=[rng.uniform(98.5, 101.5)], timer="graph"))
+    timing = samples.timing()
+    assert 6 < len(samples.turns) < 40
+    assert timing.high_us / timing.low_us == pytest.approx(1.01**2, rel=1e-3)
+
+
 def test_call_is_the_least_of_three_medians():
     turns = [Turn(samples_us=samples, timer="events") for samples in ([1, 9, 9], [7, 8, 30], [20, 20, 20])]
     assert not Samples("impl", "call", turns[:2]).finished()

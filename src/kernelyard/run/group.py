@@ -50,7 +50,8 @@ class WorkerGroup:
                 vendor, uuids = self.lease.device.vendor, [part.device.uuid for part in self.lease.parts]
                 self.ask(version, "kernelyard.worker.several_gpus:open_all", vendor=vendor, uuids=uuids)
             else:
-                self.ask(version, "open", device=self.lease.device, timed=self.timed)
+                paired = len(self.versions) > 1
+                self.ask(version, "open", device=self.lease.device, timed=self.timed, paired=paired)
         if self.watch and self.watch.blind_spot:
             self.emit(Warned(self.watch.blind_spot))
 

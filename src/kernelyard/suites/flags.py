@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any
@@ -121,9 +121,10 @@ class Flags:
         return bound
 
     def _get(self, name: Hashable) -> Any:
-        with suppress(RuntimeError):  # An older switch refuses to be read once newer ones disagree with it.
+        try:
             return self.accessors[name][0]()
-        return UNREADABLE
+        except RuntimeError:  # An older switch refuses to be read once newer ones disagree with it.
+            return UNREADABLE
 
     def _switch(self, owner: Hashable) -> None:
         if owner == self._owner:
@@ -139,6 +140,8 @@ class Flags:
             }
         self._owner = owner
         wanted = {name: _default(name) for name in options} | self._shared | self._changes.get(owner, {})
+        if wanted == now:
+            return
         for name, value in wanted.items():
             if isinstance(name, CompilerOption):
                 if value != options.get(name, name.default):

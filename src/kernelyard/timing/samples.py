@@ -20,13 +20,17 @@ GRAPH_REPEATABILITY = {"cold": 0.01, "hot": 0.025}
 REPEATABILITY: dict[Timer, float] = {"profiler": 0.03, "events": 0.06, "wall": 0.15}
 # Rounds taken side by side do better. On an H100, 36 such ratios of identical code lay within 0.26% of 1.
 PAIRED_COLD_REPEATABILITY = 0.003
+# If the smallest kernel's time moves by more than this share, the driver has changed state.
+LAUNCH_DRIFT = 0.1
 
 CALL_ROUNDS = 3
 MAX_ROUNDS = 200
-# An interval is tight at a quarter of the repeatability, or at what the timer can resolve.
+# An interval is tight at what the timer can resolve, or at a share of the repeatability. That share grows
+# with the rounds, since a few may agree by luck, and is whole at this many.
+TRUSTED_ROUNDS = 24
 RESOLUTION_US = 0.02
 # Time spent sampling, past which a row settles for the interval that it has.
-BUDGET_S = {"cold": 1.0, "hot": 0.1}
+BUDGET_S = {"cold": 0.5, "hot": 0.1}
 GATE_BUDGET_S = 1.2
 # A row that passes the gate is sampled until its ratio is known to this share of the allowed slowdown.
 GATE_PRECISION = 1 / 6
@@ -89,7 +93,8 @@ class Samples:
         if rounds < values_needed():
             return False
         time = median_interval(_medians(self.turns))
-        tight = time.spread <= max(self._repeatability / 4, RESOLUTION_US / time.middle)
+        allowed = self._repeatability * min(1, rounds / TRUSTED_ROUNDS)
+        tight = time.spread <= max(allowed, RESOLUTION_US / time.middle)
         return tight or rounds >= MAX_ROUNDS or self.spent_s > BUDGET_S[self.mode]
 
     def timing(self) -> Timing:

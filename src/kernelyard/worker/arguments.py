@@ -171,6 +171,17 @@ class Arguments:
         return blamed
 
 
+def mark_all_changed(sets: list[Arguments]) -> None:
+    increment_version([tensor for arguments in sets for tensor in arguments._marked])
+
+
+def restore_all(sets: list[Arguments]) -> None:
+    """As `restore` on each, in a few launches. One for each set would take longer than a graph of them."""
+    if saved := [each for arguments in sets for each in arguments._saved]:
+        torch._foreach_copy_([each.memory for each in saved], [each.original for each in saved])
+        increment_version([each.tensor for each in saved])
+
+
 def _view_in(memory: Tensor, tensor: Tensor) -> Tensor:
     """The tensor's elements, in a copy of its storage."""
     like = bits(tensor)

@@ -213,8 +213,10 @@ class Bench:
 
         # A method keeps this. If it held `self`, that cycle would keep the case's memory after its end.
         def first(count: int) -> list[Arguments]:
-            while len(sets) < count:
-                sets.append(PackedArguments(*given, impl.prepare) if impl.prepare else Arguments(*given))
+            while impl.prepare and len(sets) < count:
+                sets.append(PackedArguments(*given, impl.prepare))
+            with FLAGS.of(None):  # Once for all, since a switch can cost more than a set.
+                sets.extend(Arguments(*given) for _ in range(count - len(sets)))
             return sets[:count]
 
         return first

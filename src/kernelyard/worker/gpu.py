@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from ctypes import c_void_p
 from time import perf_counter, sleep
 from typing import Any
 
@@ -11,6 +12,7 @@ from kernelyard.errors import JobStopped
 from kernelyard.schema import Device, ErrorKind
 from kernelyard.worker.blame import describe
 from kernelyard.worker.capture import Capturer, synchronize
+from kernelyard.worker.driver import call_driver
 from kernelyard.worker.persistence import release_persisting_lines
 
 CLOCK_RAMP_S = {"cuda": 0.01, "rocm": 0.4}
@@ -81,7 +83,7 @@ class Gpu(Capturer):
         self.results: list[Any] = []
         """Those of the latest graph. Only one is kept, so that the next has the whole pool to choose from."""
         super().__init__()
-        self._pin_launch_state()
+        self.pin_launch_state()
         self._reserve_memory()
         self._steady_clocks(CLOCK_RAMP_S[device.vendor])
 
@@ -91,10 +93,30 @@ class Gpu(Capturer):
         for _ in range(FLUSH_READS):
             self._ballast.sum()
 
+    def upload(self, graph: torch.cuda.CUDAGraph) -> bool:
+        """Does what would slow its first replay. Gives whether it could: that is untried on ROCm."""
+        if torch.version.hip:
+            return False
+        stream = torch.cuda.current_stream().cuda_stream
+        call_driver("cuGraphUpload", c_void_p(graph.raw_cuda_graph_exec()), c_void_p(stream))
+        return True
+
     def launch_floor_us(self) -> float:
         """What the smallest kernel costs in a graph just now."""
         spans = time_spans(6, self._calibration.replay, self.flush)[1:]
         return statistics.median(spans) / CALIBRATION_LAUNCHES
+
+    def pin_launch_state(self, streams: int = 32) -> None:
+        """NVIDIA's driver may, at any time, enter a state that adds 0.36 µs to each kernel in a graph.
+
+        Launches on many streams hold it there, so that every case and every repeat is timed in one state.
+        It leaves that state whenever another process has used the GPU.
+        """
+        for stream in [torch.cuda.Stream() for _ in range(streams)]:
+            with torch.cuda.stream(stream):
+                for _ in range(8):
+                    self._counter.zero_()
+        synchronize()
 
     def make_room(self) -> None:
         """Between cases. Memory is kept for reuse while there is plenty, because freeing disturbs timings."""
@@ -122,17 +144,6 @@ class Gpu(Capturer):
 
         self._pool = torch.cuda.graph_pool_handle()
         self._calibration, _ = self.capture(calibration)  # It also keeps the pool alive.
-
-    def _pin_launch_state(self) -> None:
-        """NVIDIA's driver may, at any time, enter a state that adds 0.36 µs to each kernel in a graph.
-
-        Launches on many streams hold it there, so that every case and every repeat is timed in one state.
-        """
-        for stream in [torch.cuda.Stream() for _ in range(32)]:
-            with torch.cuda.stream(stream):
-                for _ in range(8):
-                    self._counter.zero_()
-        synchronize()
 
     def _steady_clocks(self, ramp_s: float) -> None:
         start, previous = perf_counter(), 0.0

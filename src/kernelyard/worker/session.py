@@ -34,6 +34,7 @@ class Session:
     _arch = ""
     _gpu: Gpu | None = None
     _capturer: Capturer | None = None
+    _paired = False
 
     def build_project(self, source: dict[str, Any], digest: str) -> Project | None:
         return build_project(Path.cwd(), Source.model_validate(source), digest)
@@ -41,8 +42,9 @@ class Session:
     def build(self, suite: str, impls: list[str] | None) -> dict[str, Any]:
         return building.build_for_gpu(suite, impls)
 
-    def open(self, device: dict[str, Any], timed: bool) -> None:
-        leased = Device.model_validate(device)
+    def open(self, device: dict[str, Any], timed: bool, paired: bool = False) -> None:
+        """A `paired` worker takes turns on the device with that of another version."""
+        leased, self._paired = Device.model_validate(device), paired
         if leased.vendor != "cpu":
             open_gpu(leased)
             self._device = torch.device("cuda", 0)
@@ -119,7 +121,13 @@ class Session:
         return {}
 
     def calibrate(self) -> float | None:
+        self._take_over()
         return self._gpu.launch_floor_us() if self._gpu else None
+
+    def _take_over(self) -> None:
+        """Else a time would depend on whether the other worker, or this one, had the last turn."""
+        if self._gpu and self._paired:
+            self._gpu.pin_launch_state(streams=4)  # On an H100, 8 launches were enough.
 
     @contextmanager
     def _aside(self, impl: str, what: str) -> Iterator[None]:
@@ -134,6 +142,7 @@ class Session:
     def _row(self, impl: str) -> Iterator[None]:
         """Confines a failure to its row, unless it has taken the GPU's context with it."""
         try:
+            self._take_over()
             with FLAGS.of(impl):
                 yield
         except (RowFailed, Uncapturable):

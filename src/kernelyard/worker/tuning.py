@@ -12,7 +12,7 @@ from kernelyard.timing.samples import PAIRED_COLD_REPEATABILITY
 from kernelyard.worker.protocol import Choices
 from kernelyard.worker.timers.method import Method
 
-CHOOSING_TURNS, COMPARING_TURNS = 2, 4
+COMPARING_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Tuning:
 
     def choose_variant(self) -> None:
         if len(self.variants) > 1:
-            times = [self._time_us(variant, CHOOSING_TURNS) for variant in self.variants]
+            times = list(map(self.method.quick_us, self.variants))
             self._index = times.index(min(times))
 
     def choices(self) -> Choices:
@@ -57,13 +57,13 @@ class Tuning:
     def adopt(self, theirs: Choices) -> bool:
         """Takes another version's choices, unless they are slower here. Gives whether anything changed."""
         own = self.choices()
-        allowed_us = self._time_us(self.function, COMPARING_TURNS) * (1 + PAIRED_COLD_REPEATABILITY)
+        allowed_us = self._time_us() * (1 + PAIRED_COLD_REPEATABILITY)
         self.take(theirs)
         try:
             changed = self.choices() != own
         except Exception:  # What suits their code may not even launch with this.
             changed = False
-        if changed and self._time_us(self.function, COMPARING_TURNS) <= allowed_us:
+        if changed and self._time_us() <= allowed_us:
             return True
         self.take(own)
         return False
@@ -77,8 +77,8 @@ class Tuning:
             if config := each.candidates.get(choices.triton.get(name, "")):
                 each.autotuner.cache[each.key] = config
 
-    def _time_us(self, function: Function, turns: int) -> float:
-        return min(self.method.trial(function).turn().median_us for _ in range(turns))
+    def _time_us(self) -> float:
+        return min(self.method.trial(self.function).turn().median_us for _ in range(COMPARING_TURNS))
 
 
 def spelled_config(config: Any) -> str:

@@ -41,6 +41,9 @@ class FakeGpu:
     def flush(self):
         pass
 
+    def upload(self, graph):
+        return True
+
     def warm_up(self, work):
         work()
 

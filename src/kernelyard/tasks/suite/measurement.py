@@ -17,10 +17,9 @@ from kernelyard.tasks.suite.case_run import (
     WorkerUnusable,
 )
 from kernelyard.tasks.suite.verdict import blamed
-from kernelyard.timing.samples import Gate
+from kernelyard.timing.samples import LAUNCH_DRIFT, Gate
 
 MAX_RETAKES = 3
-LAUNCH_DRIFT = 0.1
 
 
 @dataclass

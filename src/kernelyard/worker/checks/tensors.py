@@ -85,5 +85,6 @@ def poison(outputs: list[Tensor]) -> None:
 
 def any_unwritten(outputs: list[Tensor]) -> bool:
     """Whether a float output is still all poison. In integers, all ones could be right."""
-    untouched = [(bits(output) == -1).all() for output in outputs if output.is_floating_point()]
-    return any(torch.stack(untouched).tolist()) if untouched else False
+    floats = [bits(output) for output in outputs if output.is_floating_point()]
+    firsts = torch.stack([each[(0,) * each.dim()] for each in floats]).tolist() if floats else []
+    return any(first == -1 and (each == -1).all() for first, each in zip(firsts, floats, strict=True))

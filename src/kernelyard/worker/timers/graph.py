@@ -1,7 +1,7 @@
 """`cold` and `hot`, by replaying a graph of many calls."""
 
 import random
-from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 
 from kernelyard.suites.suite import Function
 from kernelyard.timing.samples import Turn
-from kernelyard.worker.arguments import Arguments
+from kernelyard.worker.arguments import Arguments, mark_all_changed, restore_all
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.tensors import any_unwritten, poison
 from kernelyard.worker.gpu import Gpu, allocate, time_spans
@@ -41,15 +41,18 @@ class GraphTimer:
         self._distinct = list(dict.fromkeys(sets))
         self._checker = checker
         self._cold = cold
-        self._replays = max(1, min(MAX_REPLAYS, round(TURN_US / (call_us * len(sets)))))
+        self._replays = max(1, min(MAX_REPLAYS, int(TURN_US / (call_us * len(sets)))))
         self._graph: torch.cuda.CUDAGraph | None = None
         self._results_bytes = output_bytes * (len(sets) if cold else 1)
         self._turns = 0
         self._moves: list[int] = []
 
-    def turn(self) -> Turn:
-        replay, calls = self._capture(self._sets), len(self._sets)
-        spans = time_spans(1 + self._replays, replay, self._reset)[1:]  # The first one uploads the graph.
+    def turn(self, least_replays: int = 1) -> Turn:
+        graph, calls = self._capture(self._sets), len(self._sets)
+        # A first replay uploads the graph and warms the cache. A long `cold` one needs only the upload.
+        ready = self._cold and self._replays == 1 and self._gpu.upload(graph)
+        replays = max(self._replays, least_replays)
+        spans = time_spans(replays + (not ready), graph.replay, self._reset)[-replays:]
         return Turn(samples_us=[span / calls for span in spans], timer="graph", calls=calls)
 
     @property
@@ -64,9 +67,9 @@ class GraphTimer:
         return time_spans(1, self._graph.replay, self._gpu.flush)[0], self._gpu.results[-1][1]
 
     def sustain(self, seconds: float) -> None:
-        replay, end = self._capture(self._sets), perf_counter() + seconds
+        replay, end = self._capture(self._sets).replay, perf_counter() + seconds
         while perf_counter() < end:
-            time_spans(self._replays, replay, self._restore)
+            time_spans(self._replays, replay, partial(restore_all, self._distinct))
 
     def check(self) -> None:
         """Poisons the outputs, replays the graph that was timed on fresh values, and checks them.
@@ -79,7 +82,7 @@ class GraphTimer:
         chance = random.SystemRandom()  # Not the seeded generator, which the code under test can see.
         timed = [arguments for arguments, _ in self._gpu.results]
         chosen = dict.fromkeys([timed[-1], *chance.choices(timed, k=CALLS_CHECKED_IN_FULL - 1)])
-        self._restore()
+        restore_all(self._distinct)
         for arguments in chosen:
             arguments.refresh()
         if self._moved():
@@ -101,7 +104,7 @@ class GraphTimer:
         if any_unwritten(everything):
             raise self._checker.wrong("some calls in the timed graph left their result unwritten")
 
-    def _capture(self, sets: list[Arguments]) -> Callable[[], None]:
+    def _capture(self, sets: list[Arguments]) -> torch.cuda.CUDAGraph:
         """A new graph, with its results in new places.
 
         Where an output lies relative to its input can move a kernel's time by 8%, and one graph's replays
@@ -124,24 +127,16 @@ class GraphTimer:
 
         self._gpu.results = []
         # What a call caches by its arguments' versions must be made inside the graph, and not used outside.
-        self._mark_changed()
+        mark_all_changed(self._distinct)
         self._graph, self._gpu.results = self._gpu.capture(calls)
-        self._mark_changed()
+        mark_all_changed(self._distinct)
         self._moves = [arguments.moves for arguments in self._distinct]
-        return self._graph.replay
+        return self._graph
 
     def _moved(self) -> bool:
         return self._moves != [arguments.moves for arguments in self._distinct]
 
-    def _mark_changed(self) -> None:
-        for arguments in self._distinct:
-            arguments.mark_changed()
-
-    def _restore(self) -> None:
-        for arguments in self._distinct:
-            arguments.restore()
-
     def _reset(self) -> None:
-        self._restore()
+        restore_all(self._distinct)
         if self._cold:
             self._gpu.flush()

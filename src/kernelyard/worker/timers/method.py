@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import median_low
 
 from kernelyard.schema import Mode
 from kernelyard.suites.suite import Function
@@ -40,6 +41,10 @@ class EagerMethod:
     def trial(self, function: Function) -> Timer:
         """The timer that tuning goes by."""
         return self.lone(function)
+
+    def quick_us(self, function: Function) -> float:
+        """A time to choose among variants by. One slow sample does not spoil it."""
+        return min(self.trial(function).turn().median_us for _ in range(2))
 
     def lone(self, function: Function) -> CallTimer | GraphTimer:
         """One whose samples are single calls."""
@@ -81,8 +86,11 @@ class GraphMethod(EagerMethod):
         by_memory = MEMORY_SHARE * self.gpu.total_bytes / max(1, arguments.nbytes + self.output_bytes)
         self._sets = self.make_sets(max(1, int(min(by_size, by_memory, MAX_GRAPH_US / self._call_us))))
 
-    def trial(self, function: Function) -> Timer:
+    def trial(self, function: Function) -> GraphTimer:
         return self._graph(function, self._sets, cold=True)
+
+    def quick_us(self, function: Function) -> float:
+        return median_low(self.trial(function).turn(least_replays=2).samples_us)
 
     def lone(self, function: Function) -> GraphTimer:
         return self._graph(function, [self.arguments], cold=True)
