@@ -6,6 +6,7 @@ from typing import Any
 from kernelyard.report.kernel_changes import kernel_changes, replacements
 from kernelyard.report.wording import figure
 from kernelyard.schema import Job, KernelFacts, Model
+from kernelyard.timing.samples import LAUNCH_DRIFT
 
 # Not the seed or the sources' digests, which differ on every run.
 ENVIRONMENT = "driver runtime toolkit torch triton python kernelyard runner image image_id threads node"
@@ -41,6 +42,9 @@ def environment_changes(before: Job, after: Job) -> Iterator[str]:
     for name in new:
         if old.get(name) and abs(new[name] / old[name] - 1) > MARGIN:
             yield f"{name} clock {old[name]} → {new[name]} MHz"
+    was, now = (job.environment.get("launch_floor_us") for job in (before, after))
+    if was and now and abs(now / was - 1) > LAUNCH_DRIFT:
+        yield f"the smallest kernel takes {now} µs, from {was}"
 
 
 def _environment(job: Job) -> dict[str, Any]:

@@ -58,6 +58,14 @@ def test_a_step_has_its_commit_size_job_and_what_changed(tmp_path, trends):
     ]
 
 
+def test_a_step_says_if_the_driver_changed_state(tmp_path, trends):
+    jobs = spilling()
+    for n, each in enumerate(jobs):
+        each.environment["launch_floor_us"] = 0.8 if n < len(jobs) // 2 else 1.15
+    keep(tmp_path, *jobs)
+    assert "the smallest kernel takes 1.15 µs, from 0.8" in trends()[0].steps[0].changes
+
+
 def test_branches_do_not_mix(tmp_path, trends):
     from_git = job(row(40), source={"git": "https://example.invalid/k.git", "ref": "fast"})
     jobs = [run(us, f"c{n}", branch) for n, (us, branch) in enumerate([(10, "main")] * 3 + [(20, "try")] * 3)]
