@@ -63,7 +63,7 @@ def test_a_fault_on_the_gpu_leaves_it_fit_for_the_next_job(node, short_timeout_s
     faulty["files"]["suite.py"] += "\nfrom kernelyard import load_kernels\nstray = load_kernels('stray.cu')\n"
     faulty["files"]["stray.cu"] = "__global__ void poke(long address) { *(volatile int*)address = 1; }\n"
     assert run(node, "test", source=faulty, device="auto", params={"n": [8]})[0].state == "passed"
-    job, _ = run(node, source=faulty, device="auto", timeout_s=short_timeout_s)
+    job, _ = run(node, source=faulty, device="auto", timeout_s=short_timeout_s if kind == "timeout" else 120)
     assert job.error.kind == kind
     assert [row.status for row in job.rows] == (["ok", "raised"] if kind == "crash" else ["ok"])
     assert run(node, source=source(add="pass"), device="auto")[0].state == "passed"

@@ -51,13 +51,15 @@ def marked_lines(text):
 
 
 @pytest.mark.nvcc
-def test_each_kind_of_fault_is_found_at_its_line(node):
-    marks = marked_lines(FAULTS)
+@pytest.mark.parametrize("tools", [TOOLS[:3], TOOLS[3:]], ids=["accesses", "barriers"])
+def test_each_kind_of_fault_is_found_at_its_line(node, tools):
+    """On sm_90 a wrong mask is also an illegal instruction, which memcheck would report first."""
+    marks = {name: mark for name, mark in marked_lines(FAULTS).items() if mark[0] in tools}
     names = list(marks)
     names.insert(3, "right")
     code = source({"n": [1000]}, KERNELS + "".join(f"add({name!r})\n" for name in names))
     code["files"]["faults.cu"] = FAULTS
-    job, _ = run(node, "test", device="cuda", source=code, sanitize=TOOLS)
+    job, _ = run(node, "test", device="cuda", source=code, sanitize=tools)
     rows = by_impl(job)
     assert (job.state, rows["right"].status, rows["right"].findings) == ("failed", "ok", [])
     if NO_SHARED_MEMORY in job.warnings:
@@ -68,7 +70,8 @@ def test_each_kind_of_fault_is_found_at_its_line(node):
             (tool, name)
         }
         assert any(f"faults.cu:{line}" in found.lines for found in rows[name].findings), name
-    assert rows["writes_one_too_many"].findings[0].count == 1
+    if "memcheck" in tools:
+        assert rows["writes_one_too_many"].findings[0].count == 1
 
 
 def test_a_triton_fault_is_found_at_its_line_in_pytest(node):
