@@ -48,8 +48,9 @@ def twice(x):
     kernels.twice[len(x) // 1024, 256](x, y, STEPS[len(x)], 1.0)
     return y
 """
-# Its configurations are nearly equal, so two tunings often choose differently.
+# Its configurations are nearly equal, and each is timed briefly, so two tunings often choose differently.
 AUTOTUNED = f"""
+from functools import partial
 import torch, triton, triton.language as tl
 from kernelyard import Suite
 
@@ -58,7 +59,7 @@ suite.inputs(lambda n, device: (torch.randn(n, device=device),))
 suite.reference(lambda x: x * 2)
 CONFIGS = [triton.Config({{"BLOCK": b}}, num_warps=w) for b in (512, 1024, 2048) for w in (4, 8)]
 
-@triton.autotune(CONFIGS, key=["n"])
+@triton.autotune(CONFIGS, key=["n"], do_bench=partial(triton.testing.do_bench, warmup=1, rep=4))
 @triton.jit
 def kernel(x, y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -136,7 +137,7 @@ def report_identical(trials: Trials, name: str, source: Source, repeats: int) ->
     )
 
 
-def report_planted(trials: Trials, slowdown: float, repeats: int) -> None:
+def report_planted(trials: Trials, slowdown: float, repeats: int, alone: int) -> None:
     plant, max_slowdown = find_plant(trials.client, slowdown), PLANTS[slowdown]
     jobs = [trials.planted(plant, max_slowdown) for _ in range(repeats)]
     by_case = list(zip(*map(changes, jobs), strict=True))
@@ -145,23 +146,24 @@ def report_planted(trials: Trials, slowdown: float, repeats: int) -> None:
     print("  rows caught", [sum(row.regression for row in case) for case in by_case], flush=True)
 
     caught = 0
-    for repeat in range(repeats):
+    for repeat in range(alone):
         one = repeat % len(SIZES)
         job = trials.planted([extra * (index == one) for index, extra in enumerate(plant)], max_slowdown)
         caught += changes(job)[one].regression
-    print(f"  in one case alone: {caught} of {repeats} caught; {trials.duration()}", flush=True)
+    print(f"  in one case alone: {caught} of {alone} caught; {trials.duration()}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=int, default=30, help="of each planted slowdown")
+    parser.add_argument("--alone", type=int, default=30, help="repeats with only one case slowed")
     parser.add_argument("--identical", type=int, default=100, help="a fifth of these use triton.autotune")
     parser.add_argument("--modes", nargs="+", default=["cold", "hot", "call"])
     options, settings = parser.parse_args(), Settings()
     tuned = max(1, options.identical // 5)
     with Client(settings.server or "http://127.0.0.1:8000", settings.token) as client:
         for slowdown in PLANTS:
-            report_planted(Trials(client, options.modes), slowdown, options.repeats)
+            report_planted(Trials(client, options.modes), slowdown, options.repeats, options.alone)
         report_identical(Trials(client, options.modes), "CUDA", version(NONE), options.identical - tuned)
         report_identical(
             Trials(client, options.modes), "Triton", Source(files={"suite.py": AUTOTUNED}), tuned
