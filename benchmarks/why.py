@@ -8,6 +8,7 @@ Each plant is one edit to a suite or to its kernel. The row must be slower, and 
 
 import argparse
 from dataclasses import dataclass
+from pathlib import Path
 
 from default_job import timed
 
@@ -15,18 +16,7 @@ from kernelyard.client import Client
 from kernelyard.schema import Request, Row, Source
 from kernelyard.settings import Settings
 
-COLUMNS = """
-constexpr int kRows = 64;
-__global__ void __launch_bounds__(256, 1) kernel(const float* x, float* y, int width) {
-  const int column = blockIdx.x * blockDim.x + threadIdx.x;
-  float kept[kRows], squares = 0;
-#pragma unroll
-  for (int row = 0; row < kRows; ++row) kept[row] = x[row * width + column], squares += kept[row] * kept[row];
-  const float factor = rsqrtf(squares / kRows);
-#pragma unroll
-  for (int row = 0; row < kRows; ++row) y[row * width + column] = kept[row] * factor;
-}
-"""
+EXAMPLE = Path(__file__).parents[1] / "examples/column_norm"
 HALVE = """
 using Piece = float4;
 __global__ void kernel(const float* x, float* y, float two) {
@@ -45,13 +35,13 @@ from kernelyard import Suite, load_kernels
 
 kernels, suite = load_kernels("kernel.cu"), Suite("planted")
 suite.inputs(lambda device: (torch.randn(64, 1 << 18, device=device),))
-suite.reference(lambda x: {reference})
+suite.reference(lambda x: (x - 2) / 256 + 2)
 THREADS, SHARED_BYTES = 256, 0
 
 @suite.impl("planted")
 def planted(x):
     y = torch.empty_like(x)
-    kernels.kernel[{threads} // THREADS, THREADS, SHARED_BYTES](x, y, {last})
+    kernels.kernel[x.numel() // 8 // THREADS, THREADS, SHARED_BYTES](x, y, 2.0)
     return y
 """
 PRODUCT = """
@@ -95,16 +85,8 @@ def planted(q, k, v):
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return attend(q, k, v)
 """
-NORM = {
-    "kernel.cu": COLUMNS,
-    "suite.py": LAUNCHES.format(
-        reference="x * x.square().mean(0).rsqrt()", threads="x.shape[1]", last="x.shape[1]"
-    ),
-}
-SCALE = {
-    "kernel.cu": HALVE,
-    "suite.py": LAUNCHES.format(reference="(x - 2) / 256 + 2", threads="x.numel() // 8", last=2.0),
-}
+NORM = {name: (EXAMPLE / name).read_text() for name in ("norm.cu", "suite.py")}
+SCALE = {"kernel.cu": HALVE, "suite.py": LAUNCHES}
 TUNED, ONE_TILE = {"suite.py": PRODUCT}, {"suite.py": PRODUCT.replace("(16, 32, 64)", "(64,)")}
 TORCH = {"suite.py": ATTENTION}
 
@@ -125,7 +107,7 @@ class Plant:
 PLANTS = {
     ".cu: tighter launch bounds": Plant(NORM, "(256, 1)", "(256, 6)", "spills"),
     ".cu: more shared memory": Plant(SCALE, "256, 0", "256, 200 << 10", "limited by shared memory"),
-    ".cu: smaller blocks": Plant(SCALE, "256, 0", "32, 0", "blocks of 32 threads"),
+    ".cu: smaller blocks": Plant(SCALE, "256, 0", "8, 0", "blocks of 8 threads"),
     ".cu: scalar loads": Plant(SCALE, "= float4", "= float", "narrower loads"),
     ".cu: a division": Plant(SCALE, "* 0.5f", "/ two", "division"),
     ".cu: a double": Plant(SCALE, "(value + two) * 0.5f", "(value + two) * 0.500000001", "double-precision"),
@@ -155,7 +137,9 @@ def main() -> None:
             print(f"| {name} | {change and change.ratio:.2f} | {found} | {'<br>'.join(lines)} |", flush=True)
         print(f"{named} of {len(PLANTS)} named")
         same = [compare(client, files, files) for files in (NORM, SCALE, TUNED, TORCH)]
-        print(f"identical code: {sum(bool(row.kernel_changes) for row in same)} of {len(same)} get a line")
+        lines = [row.kernel_changes[0] for row in same if row.kernel_changes]
+        causes = sum("not changed" not in line for line in lines)
+        print(f"identical code: {causes} of {len(same)} get a cause", *lines, sep="\n  ")
 
 
 if __name__ == "__main__":

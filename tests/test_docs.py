@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,9 @@ NOT_RUN = re.compile(
 )
 # What differs from run to run, or with the machine and the compilers' versions.
 FIGURE = re.compile(r"(?<![\w.])-?\d[\d,.]*(e-\d+)?|\w+(?= CPU \(cpu\))")
+COMMIT_TO_MAIN = (
+    "git init -qb main && git add . && git -c user.name=Test -c user.email=t@example.com commit -qm Start"
+)
 
 
 def blocks(language, pages=PAGES):
@@ -77,14 +81,49 @@ def test_suites_pass(node, text):
     assert run(node, source={"files": {"suite.py": text}})[0].state == "passed"
 
 
-@pytest.mark.slow
-def test_the_readmes_failure_is_real():
-    [block] = blocks("console", [ROOT / "README.md"])
-    command, _, shown = block.values[0].removeprefix("$ ").partition("\n")
+def kernelyard(command, folder):
     words = [sys.executable, "-m", *shlex.split(command)]
-    done = subprocess.run(words, cwd=ROOT / "examples/matmul", capture_output=True, text=True)
+    return subprocess.run(words, cwd=folder, capture_output=True, text=True)
+
+
+def first_console(page):
+    """Its command, and what the page shows of the output."""
+    command, _, shown = blocks("console", [ROOT / page])[0].values[0].removeprefix("$ ").partition("\n")
+    return command, shown
+
+
+@pytest.mark.slow
+def test_the_failure_for_another_gpu_is_real():
+    command, shown = first_console("docs/compile-for.md")
+    done = kernelyard(command, ROOT / "examples/matmul")
     assert done.returncode == 1
     assert_shows(done.stdout, shown)
+
+
+@pytest.fixture
+def spilling(tmp_path):
+    """The example of docs/why.md after its edit, with the original on main."""
+    project = shutil.copytree(ROOT / "examples/column_norm", tmp_path / "project")
+    edit, _ = first_console("docs/why.md")
+    subprocess.run(f"{COMMIT_TO_MAIN} && {edit}", shell=True, cwd=project, check=True)
+    return project
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_the_readmes_cause_is_real(spilling):
+    [cause] = re.findall(r"spills .*?by registers", first_console("README.md")[1], re.DOTALL)
+    done = kernelyard("kernelyard test suite.py --baseline main --compile-for sm_90", spilling)
+    assert_shows(done.stdout, cause)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.nvidia
+def test_the_readmes_failure_is_real(spilling):
+    done = kernelyard(first_console("README.md")[0], spilling)
+    assert done.returncode == 1
+    assert_shows(done.stdout, "What changed\n...\nslower: spills")
 
 
 @pytest.fixture(scope="module")
@@ -96,10 +135,7 @@ def readers_shell(tmp_path_factory):
         (directory / "suite.py").write_text(blocks("python", [ROOT / "docs/suites.md"])[0].values[0])
     (project / "tests").mkdir()
     (project / "tests/test_it.py").write_text("def test_it():\n    assert 2 * 2 == 4\n")
-    git = (
-        "git init -qb main && git add . && git -c user.name=Test -c user.email=t@example.com commit -qm Start"
-    )
-    subprocess.run(git, shell=True, cwd=project, check=True)
+    subprocess.run(COMMIT_TO_MAIN, shell=True, cwd=project, check=True)
     with Server(tmp_path_factory.mktemp("service")) as server:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = server.client_env | {"PATH": path, "KERNELYARD_STATE_DIR": str(server.state_dir)}

@@ -15,6 +15,7 @@ from kernelyard.schema import KernelFacts
 from kernelyard.tasks.suite.causes import Observed, causes, code_diffs
 from kernelyard.worker.facts.listings import listings
 from kernelyard.worker.facts.machine_code import read_library
+from kernelyard.worker.facts.names import kernel_name
 from kernelyard.worker.facts.targets import MODELS
 from kernelyard.worker.protocol import CallFacts, Listing
 
@@ -89,11 +90,12 @@ def compiled(tmp_path_factory):
         hip = ["-xhip", f"--offload-arch={arch}", f"--rocm-path={toolkit.home}", "-includehip/hip_runtime.h"]
         flags = hip if model.backend == "rocm" else [f"-gencode=arch=compute_90,code={arch}", "--no-compress"]
         subprocess.run([toolkit.compiler, *flags, "-O3", "-c", "kernel.cu"], cwd=folder, check=True)
-        [usage] = read_library(folder / "kernel.o", model).values()
+        [(symbol, usage)] = read_library(folder / "kernel.o", model).items()
+        name = kernel_name(symbol)
         occupancy, limit = model.occupancy(usage, 256, 0)
         facts = {"registers": usage.registers, "local_bytes": usage.local_bytes, "occupancy": occupancy}
-        launched = CallFacts(kernels=[kernel("kernel", occupancy_limit=limit, **facts)])
-        return Observed(launched, listings(["kernel"], {}, [folder / "kernel.o"], arch))
+        launched = CallFacts(kernels=[kernel(name, occupancy_limit=limit, **facts)])
+        return Observed(launched, listings([name], {}, [folder / "kernel.o"], arch))
 
     return compiled
 
@@ -111,12 +113,14 @@ def compiled(tmp_path_factory):
 )
 def test_an_edit_to_a_kernel_file_is_named_first(plants, compiled, arch, name):
     plant = plants[f".cu: {name}"]
-    before, after = (compiled(files["kernel.cu"], arch) for files in (plant.files, plant.edited))
+    [file] = (file for file in plant.files if file.endswith(".cu"))
+    before, after = (compiled(files[file], arch) for files in (plant.files, plant.edited))
     first, second = causes(before, after, slower=True)
     assert plant.expected in first
     assert "the machine code differs" in second
     [diff] = code_diffs("a row", before, after).values()
-    assert diff.startswith("--- baseline: kernel\n+++ source: kernel, in a row\n@@")
+    launched = {"kernel.cu": "kernel", "norm.cu": "normalise"}[file]
+    assert diff.startswith(f"--- baseline: {launched}\n+++ source: {launched}, in a row\n@@")
 
 
 @pytest.mark.slow
