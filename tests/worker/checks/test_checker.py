@@ -19,7 +19,9 @@ class Batch:
 
 
 def check(reference, function, arguments):
-    Checker(reference, None, CPU, seed=0).check_calls(function, arguments)
+    checker = Checker(reference, None, CPU, seed=0)
+    checker.check_calls(function, arguments)
+    return list(checker.warnings)
 
 
 def drawn(make, written=()):
@@ -73,6 +75,48 @@ def test_the_reference_does_not_see_what_a_call_did_to_an_object(make, reference
     check(reference, reference, arguments)
     with pytest.raises(RowFailed, match="elements are off"):
         check(reference, spoiler, arguments)
+
+
+def momentum(kept):
+    def step(gradient, state):
+        state.x.mul_(kept).add_(gradient)
+        return gradient * 2
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("reference", "function", "warned"),
+    [
+        (momentum(0.9), momentum(0.9), False),
+        (momentum(0.9), momentum(0.9 + 1e-7), False),
+        (momentum(0.9), momentum(0.5), True),
+        (momentum(0.9), lambda gradient, state: gradient * 2, True),
+        (lambda gradient, state: gradient * 2, momentum(0.9), True),
+    ],
+    ids=["same", "rounded", "other", "not updated", "spoiled"],
+)
+def test_state_in_an_object_that_differs_from_the_references_is_a_warning(reference, function, warned):
+    warnings = check(reference, function, drawn(lambda: (torch.randn(256), Batch(torch.randn(256)))))
+    assert ["inside argument 1" in warning for warning in warnings] == [True] * warned
+
+
+def test_a_norm_that_skips_its_running_statistics_is_a_warning():
+    def without_statistics(norm, x):
+        return torch.nn.functional.batch_norm(x, None, None, norm.weight, norm.bias, training=True)
+
+    arguments = drawn(lambda: (torch.nn.BatchNorm1d(8), torch.randn(32, 8)))
+    assert check(lambda norm, x: norm(x), lambda norm, x: norm(x), arguments) == []
+    [warning] = check(lambda norm, x: norm(x), without_statistics, arguments)
+    assert "inside argument 0" in warning
+
+
+def test_a_module_with_no_weights_of_its_own_is_checked():
+    def call(layer, weight, x):
+        return torch.func.functional_call(layer, {"weight": weight}, x)
+
+    layer = torch.nn.Linear(8, 8, bias=False, device="meta")
+    assert check(call, call, drawn(lambda: (layer, torch.randn(8, 8), torch.randn(16, 8)))) == []
 
 
 def test_tensors_in_modules_and_dataclasses_count_towards_the_size_of_a_set():

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kernelyard.schema import Case
 from kernelyard.suites.suite import Function, Tolerance, call_with, takes
-from kernelyard.worker.arguments import Arguments, Values, duplicate, tensors_in
+from kernelyard.worker.arguments import Arguments, Values, duplicate, held_tensors, tensors_in
 from kernelyard.worker.blame import MAX_LENGTH
 from kernelyard.worker.checks.compare import STRETCH, TOLERANCES, change_mismatch, mismatch
 from kernelyard.worker.checks.outputs import (
@@ -22,7 +22,7 @@ from kernelyard.worker.checks.outputs import (
     written_of,
 )
 from kernelyard.worker.checks.reference import Reference, Study, SuiteFailed
-from kernelyard.worker.checks.tensors import address, copy_of, poison, same_bits, synchronize
+from kernelyard.worker.checks.tensors import address, copy_of, is_ordinary, poison, same_bits, synchronize
 from kernelyard.worker.protocol import RowFailed
 
 # An optimizer's constants, such as 1 - 0.999, lose digits in float32 that its weights do not.
@@ -53,6 +53,8 @@ class Checker:
             synchronize(self.device)
             result = function(*arguments.for_call)
             self.verify(result, arguments, before)
+            if not self.check:
+                self._compare_held(arguments.values, before)
             outputs = own_outputs(result, arguments)
             poison(outputs)
             nbytes = sum(output.nbytes for output in outputs)
@@ -152,6 +154,16 @@ class Checker:
             if problem:
                 raise self.wrong(f"{theirs.label}: {problem}")
         self._check_layouts(results_of(result) if results else [], results, arguments, before)
+
+    def _compare_held(self, ours: Values, theirs: Values) -> None:
+        """Only a warning: what a module or a dataclass holds may be a cache, or a workspace."""
+        for position, values in enumerate(zip(ours, theirs, strict=True)):
+            held = ([t for t in held_tensors(value) if is_ordinary(t) and not t.is_meta] for value in values)
+            if any(not same_bits(*pair) and mismatch(*pair) for pair in zip(*held, strict=False)):
+                self.warnings.setdefault(
+                    f"a tensor inside {self.name(position)} is not left as the reference leaves it: "
+                    "to have it checked, pass it in a list or a dict, and name that in `writes`"
+                )
 
     def _check_layouts(
         self, ours: list[Output], theirs: list[Output], arguments: Arguments, before: Values
