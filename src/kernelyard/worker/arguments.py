@@ -1,6 +1,7 @@
 """One set of a case's arguments, which can take fresh values without moving."""
 
 import copy
+import secrets
 from collections.abc import Callable, Container, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -82,6 +83,7 @@ class Arguments:
                 raise TypeError(f"`writes` lists a {type(value).__name__}; only tensors can be checked")
         # Autograd refuses some views once their version has changed, so only leaves are marked.
         self._marked = [t for t in tensors_in(self.values) if t.device.type == device.type and t.is_leaf]
+        _start_versions_apart(self._marked)
         self._written = tensors_in(self.written(self.values))
         self._saved = list(map(Saved, self._written))
 
@@ -180,6 +182,12 @@ def restore_all(sets: list[Arguments]) -> None:
     if saved := [each for arguments in sets for each in arguments._saved]:
         torch._foreach_copy_([each.memory for each in saved], [each.original for each in saved])
         increment_version([each.tensor for each in saved])
+
+
+def _start_versions_apart(tensors: list[Tensor]) -> None:
+    """A new tensor may get a freed one's address. A cache keyed on that and `_version` must still miss."""
+    counted = tuple(tensor for tensor in tensors if not tensor.is_inference())
+    torch._C._autograd._unsafe_set_version_counter(counted, tuple(secrets.randbits(30) for _ in counted))
 
 
 def _view_in(memory: Tensor, tensor: Tensor) -> Tensor:

@@ -129,6 +129,22 @@ def test_tensors_in_modules_and_dataclasses_count_towards_the_size_of_a_set():
     assert drawn(make).nbytes == 4 * (4 + 72 + 2 + 16 + 2)
 
 
+def test_a_cache_by_address_and_version_does_not_carry_over_to_the_next_case():
+    packed, memory = {}, numpy.empty(64, dtype=numpy.float32)
+
+    def doubled(weight):
+        return packed.setdefault((weight.data_ptr(), weight._version), weight * 2).clone()
+
+    for _ in range(2):
+        arguments = drawn(lambda: torch.randn(64))
+        arguments.values[0].data = torch.from_numpy(memory)  # As when the allocator reuses a block.
+        assert check(lambda weight: weight * 2, doubled, arguments) == []
+
+
+def test_inputs_may_be_drawn_in_inference_mode():
+    assert check(torch.abs, torch.abs, drawn(torch.inference_mode()(lambda: torch.randn(64)))) == []
+
+
 def test_writes_that_cannot_be_checked_are_refused():
     with pytest.raises(TypeError, match="`writes` lists a Batch"):
         drawn(lambda: Batch(torch.randn(4)), written=[0])
