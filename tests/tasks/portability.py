@@ -49,6 +49,37 @@ suite.impl("ptx")(lambda x: ptx[(1,)](x))
 suite.impl("asserts")(lambda x: asserts[(1,)](x, ON_AMD))
 suite.impl("no_allocator")(lambda x: describes[(1,)](x))
 suite.impl("legacy_type")(lambda x: launch_copy(torch.cuda.FloatTensor(4096)))
+suite.impl("cpu_tensor")(lambda x: copy[(4,)](x, torch.empty(4096), 4096, 1024))
+suite.impl("cpu_scalar")(lambda x: copy[(4,)](torch.tensor(2.0), x, 4096, 1024))
+suite.impl("empty_cpu_tensor")(lambda x: copy[(4,)](x, torch.empty(0), 4096, 1024))
+
+
+@suite.impl("pinned")
+def pinned(x):
+    for host in (
+        torch.empty(4096, pin_memory=True),
+        torch.ones(4096).pin_memory(),
+        x.to("cpu", non_blocking=True),
+    ):
+        assert host.is_pinned()
+        copy[(4,)](x, host[:2048], 4096, 1024)
+
+
+@suite.impl("pinned_a_copy")
+def pinned_a_copy(x):
+    host = torch.empty(4096)
+    host.pin_memory()
+    copy[(4,)](x, host, 4096, 1024)
+
+
+@suite.impl("moved_module")
+def moved_module(x):
+    module = torch.nn.LayerNorm(4096)
+    weight, bias = module.weight, module.bias
+    bias.data = bias.data.cuda()
+    module.to(x.device)
+    assert weight is module.weight and weight.requires_grad
+    copy[(4,)](weight, bias, 4096, 1024)
 
 
 @suite.impl("allocator")

@@ -113,6 +113,9 @@ def test_the_job_uses_no_device_and_says_that_nothing_was_run(compiled):
         ("asserts", ["sm_90"], r"sm_90: a static assertion failed \(in `tl.static_assert\(ON_AMD\)`\)$"),
         ("no_allocator", ["sm_90"], "^describes needs memory .* triton.set_allocator"),
         ("allocator", [], ""),
+        ("cpu_tensor", ARCHS, "^copy is given a CPU tensor for `out`"),
+        ("cpu_scalar", ARCHS, "^copy is given a CPU tensor for `x`"),
+        ("pinned_a_copy", ARCHS, "CPU tensor"),
     ],
 )
 def test_a_row_fails_only_on_the_targets_where_it_would(rows, impl, failing, words):
@@ -152,6 +155,9 @@ def test_kernels_that_cannot_be_found_skip_their_row(rows, impl, words):
         ("compiled", 1, [4, 1, 1]),
         ("random_state", 1, [4, 1, 1]),
         ("compares_storages", 1, [4, 1, 1]),
+        ("empty_cpu_tensor", 1, [4, 1, 1]),
+        ("pinned", 3, [4, 1, 1]),
+        ("moved_module", 1, [4, 1, 1]),
     ],
 )
 def test_launches_are_found_with_their_real_arguments(rows, impl, launches, grid):
@@ -251,17 +257,19 @@ def test_a_files_kernels_are_told_apart_and_held_to_the_limits(node):
         "greedy": "k.small[1, 64, 65536](x)",
         "unbounded": "k.norm[1, 512](x, 1)",
         "misspelt": "k.nrom[1, 64](x, 1)",
+        "host": "k.norm[1, 64](x.cpu(), 1)",
     }
     _, rows = compile_for(node, ["gfx942"], source=kernel_file(names=names, **bodies))
-    small, large, greedy, unbounded, misspelt = rows.values()
+    small, large, greedy, unbounded, misspelt, host = rows.values()
     assert [(k.grid, k.shared_bytes) for k in small.kernels + large.kernels] == [
         ([2, 3, 1], 256 + 1000),
         ([1, 1, 1], 8192),
     ]
-    assert [row.status for row in rows.values()] == ["ok", "ok", "raised", "raised", "raised"]
+    assert [row.status for row in rows.values()] == ["ok", "ok", "raised", "raised", "raised", "raised"]
     assert "65,792 bytes" in greedy.detail
     assert "launch bound allows 256" in unbounded.detail
     assert "no kernel `nrom`" in misspelt.detail
+    assert "norm: argument 1 must be on the GPU" in host.detail
 
 
 @pytest.mark.nvcc

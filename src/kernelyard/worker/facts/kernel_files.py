@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from torch import Tensor
 from torch.utils import cpp_extension
 
 import kernelyard
@@ -133,6 +134,9 @@ class _Kernel(kernels.Kernel):
         return self._file._usage(self._name)
 
     def _run(self, shape: tuple[int, ...], *args: Any) -> None:
+        for number, argument in enumerate(args, 1):
+            if isinstance(argument, Tensor) and argument.is_cpu:
+                raise ValueError(f"{self._name}: argument {number} must be on the GPU, not cpu")
         if 0 not in shape[:3]:
             self._file._launches.add(self._name, self._usage, shape[:3], shape[3:6], shape[6])
             forget_values(args)

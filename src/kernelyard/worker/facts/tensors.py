@@ -9,7 +9,7 @@ Here a small tensor keeps its values on the CPU, until a kernel that was not run
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tag, Tensor
@@ -27,6 +27,7 @@ GPU, META, CPU = torch.device("cuda", 0), torch.device("meta"), torch.device("cp
 
 _modes = ExitStack()
 _values: WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage] = WeakKeyDictionary()
+_pinned: WeakSet[torch.UntypedStorage] = WeakSet()
 _Tensor: Any = Tensor  # Its properties are descriptors, which its type stubs hide.
 _ANSWERS: dict[Any, Callable[..., Any]] = {
     _Tensor.device.__get__: lambda tensor: GPU,
@@ -79,6 +80,11 @@ def forget_values(arguments: Any) -> None:
         _values.pop(tensor.untyped_storage(), None)
 
 
+def is_out_of_reach(tensor: Tensor) -> bool:
+    """Of a kernel, which can use the host's memory only if that is pinned."""
+    return tensor.is_cpu and tensor.data_ptr() != 0 and tensor.untyped_storage() not in _pinned
+
+
 class _Disguise(TorchFunctionMode):
     """Turns `cuda` into `meta` on the way into PyTorch, and back on the way out."""
 
@@ -91,10 +97,18 @@ class _Disguise(TorchFunctionMode):
         if func is Tensor.cuda:
             return args[0].to(META)
         if func is Tensor.pin_memory:
-            return args[0]
+            return _pin(args[0].clone() if is_out_of_reach(args[0]) else args[0])
+        if func is Tensor.is_pinned:
+            return args[0].untyped_storage() in _pinned
+        # With these two a module keeps its parameters as it moves, as it does on its way to a real GPU.
+        if func is torch._has_compatible_shallow_copy_type and args[0].is_meta != args[1].is_meta:
+            return True
+        if func == _Tensor.data.__set__ and args[0].is_meta != args[1].is_meta:
+            return torch._C._swap_tensor_impl(args[0], args[1].detach().requires_grad_(args[0].requires_grad))
         if func is Tensor.to:
             args = tuple(map(_as_meta, args[:2])) + args[2:]
-        kwargs.pop("pin_memory", None)
+        if kwargs.pop("pin_memory", None):
+            return _pin(self.__torch_function__(func, types, args, kwargs))
         device = kwargs.get("device")
         if device is None and func is Tensor.new_tensor:
             device = args[0].device
@@ -136,6 +150,8 @@ class _Operators(TorchDispatchMode):
             return self._custom(func, args, kwargs)
         written = _written(func, args, kwargs)
         to_host = kwargs.get("device") == CPU or any(not tensor.is_meta for tensor in written)
+        if to_host and kwargs.get("non_blocking"):
+            return _pin(_from_values(func, args, kwargs))
         if to_host or Tag.data_dependent_output in func.tags:
             return _from_values(func, args, kwargs)
         try:
@@ -172,6 +188,11 @@ class _Operators(TorchDispatchMode):
 def _address(storage: torch.UntypedStorage) -> int:
     """Triton specialises on alignment. The real allocator gives each storage its own multiple of 512."""
     return 512 * storage._cdata if storage.device == META else _real_address(storage)
+
+
+def _pin(tensor: Tensor) -> Tensor:
+    _pinned.add(tensor.untyped_storage())
+    return tensor
 
 
 def _as_meta(device: Any) -> Any:

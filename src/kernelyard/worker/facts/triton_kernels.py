@@ -19,12 +19,13 @@ from triton.runtime import Autotuner, JITFunction
 from triton.runtime._allocation import NullAllocator, _allocator
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from kernelyard.worker.arguments import tensors_in
 from kernelyard.worker.blame import describe
 from kernelyard.worker.facts.device import StandIn
 from kernelyard.worker.facts.launches import CannotLaunch, DoesNotFit, Launches
 from kernelyard.worker.facts.machine_code import read_code
 from kernelyard.worker.facts.targets import GpuModel, Usage
-from kernelyard.worker.facts.tensors import GPU, NeedsGpu, forget_values
+from kernelyard.worker.facts.tensors import GPU, NeedsGpu, forget_values, is_out_of_reach
 from kernelyard.worker.tuning import spelled_config
 
 # Triton's autotuner passes over a candidate for these. Any other error ends the call.
@@ -84,6 +85,12 @@ def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments:
         raise OutOfResources(columns, 512, "tensor memory")
     if getattr(metadata, "global_scratch_size", 0) and isinstance(_allocator.get(), NullAllocator):
         raise CannotLaunch(f"needs memory for its descriptors on {model.arch}: call triton.set_allocator")
+    # The kernel's own arguments come last.
+    for (name, kind), argument in zip(
+        reversed(kernel.src.signature.items()), reversed(arguments), strict=False
+    ):
+        if re.search(r"\*|tensordesc", str(kind)) and any(map(is_out_of_reach, _tensors(argument))):
+            raise CannotLaunch(f"is given a CPU tensor for `{name}`")
     try:
         launches.add(kernel.name, usage, (x * metadata.num_ctas, y, z), block, metadata.shared)
     except DoesNotFit as shortage:
@@ -94,8 +101,12 @@ def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments:
         types = set(re.findall(r"fp8e\w+", str(kernel.src.signature)))
         for name in sorted(types.difference(NATIVE_FP8.get(model.arch, ()))):
             launches.warn(f"{model.arch} has no {FP8_NAMES[name]}, so {kernel.name} converts it in software")
-    # A tensor descriptor has its tensor in `base`.
-    forget_values([getattr(argument, "base", argument) for argument in tree_leaves(arguments)])
+    forget_values(_tensors(arguments))
+
+
+def _tensors(arguments: Any) -> list[torch.Tensor]:
+    """A tensor descriptor has its tensor in `base`."""
+    return tensors_in([getattr(argument, "base", argument) for argument in tree_leaves(arguments)])
 
 
 def _try_candidates(launches: Launches, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
