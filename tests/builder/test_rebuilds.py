@@ -218,6 +218,18 @@ def test_a_new_header_that_hides_another(make):
     assert make(PROGRAM | {"first/value.h": "#define VALUE 5"})[0] == 5
 
 
+@pytest.mark.parametrize("existing", ["lib", "lib/detail"])
+def test_a_new_header_in_a_subfolder_on_the_node_hides_another(make, job, tmp_path, existing):
+    files = PROGRAM | {"last/value.h": "#include <lib/detail/a.h>", "last/lib/detail/a.h": "#define VALUE 1"}
+    node = write(tmp_path / "node", {f"{existing}/other.h": "", "unrelated/other.h": ""})
+    command = f"CFLAGS=-I{node} make"
+    assert make(files, "one", command)[0] == 1
+    write(node, {"unrelated/a.h": ""})
+    assert job(files, "one", build=command)[0].cached
+    write(node, {"lib/detail/a.h": "#define VALUE 2"})
+    assert make(files, "one", command)[0] == 2
+
+
 @pytest.mark.parametrize(
     "command",
     ["make", f"{shutil.which('gcc')} main.c answer.c -o main", "cc main.c answer.c -o main"],
@@ -229,6 +241,14 @@ def test_a_header_on_the_node_changes(make, job, tmp_path, monkeypatch, command)
         write(tmp_path / "include", {"value.h": f"#define VALUE {value}"})
         assert make(WITHOUT_HEADER, "one", command)[0] == value
     assert job(WITHOUT_HEADER, "one", build=command)[0].cached
+
+
+@pytest.mark.parametrize("compiler", [f"{shutil.which('gcc')} -MMD", "gcc -Wp,-MD,rules.d"])
+def test_a_header_on_the_node_that_only_the_builds_own_rules_list(make, tmp_path, compiler):
+    for value in (6, 7):
+        node = write(tmp_path / "node", {"value.h": f"#define VALUE {value}"})
+        command = f"{compiler} -I{node} -c answer.c && cc main.c answer.o -o main"
+        assert make(WITHOUT_HEADER, "one", command)[0] == value
 
 
 def test_the_compiler_that_cc_names_is_replaced(make, tmp_path, monkeypatch):
@@ -301,3 +321,26 @@ def test_nvcc_is_cached_when_it_is_called_through_cuda_home(job, monkeypatch):
     command = '"$CUDA_HOME/bin/nvcc" -I"$CUDA_HOME/include" -c a.cu'
     builds = [job(GPU_PROGRAM, build=command)[0] for _ in range(2)]
     assert [(each.compiled, each.reused) for each in builds] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.nvcc
+def test_nvcc_reads_options_from_a_file(job, tmp_path, monkeypatch):
+    """CMake passes its include directories so."""
+    gpu_command("cuda", monkeypatch)
+    node = write(tmp_path / "node", {"other.h": ""})
+
+    def built(flag):
+        files = {"a.cu": "#include <a.h>\nint FLAG;", "a.h": "", "options": f'-I"{node}" -I. -DFLAG={flag}'}
+        return (job(files, "one", build="nvcc --options-file=options -c a.cu")[1] / "a.o").read_bytes()
+
+    assert b"first_flag" in built("first_flag")
+    assert b"second_flag" in built("second_flag")
+    write(node, {"a.h": "int from_the_node;"})
+    assert b"from_the_node" in built("second_flag")
+
+
+@pytest.mark.nvcc
+def test_nvcc_keeps_its_intermediate_files_in_every_build(job, monkeypatch):
+    gpu_command("cuda", monkeypatch)
+    for _ in range(2):
+        assert (job({"a.cu": ""}, build="nvcc --keep -c a.cu")[1] / "a.ptx").exists()

@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,6 +40,7 @@ _SHORT_FORMS = {
     "--dependency-output": "-MF",
     "--compile": "-c",
 }
+_OPTIONS_FILE = ("--options-file", "-optf")
 _SCRIPT_BYTES = 1 << 16
 
 
@@ -53,7 +54,8 @@ def main(command: list[str]) -> int:
     sources = [word for word in command[1:] if word.endswith(_SOURCE_SUFFIXES) and Path(word).is_file()]
     if _CMAKE_PROBE.search(str(Path.cwd())) or {"-E", "-M", "-MM"} & set(command):
         return subprocess.call(command)
-    ccache = _find_ccache() if len(sources) == 1 and {"-c", "-dc"} & set(command) else None
+    only_an_object = {"-c", "-dc"} & set(command) and not {"-keep", "--keep"} & set(command)
+    ccache = _find_ccache() if len(sources) == 1 and only_an_object else None
     if not (ccache or (sources and JOURNAL in os.environ)):
         record(_named_paths(command))
         return subprocess.call(command)
@@ -105,6 +107,9 @@ def _adjusted(arguments: list[str]) -> Iterator[str]:
         option, equals, value = word.rpartition("=")
         if (option or previous) in ("-ccbin", "--compiler-bindir"):
             value = _real(value)
+        elif option in _OPTIONS_FILE:  # ccache reads the file only if its name is a word of its own.
+            yield option
+            option = equals = ""
         elif (option or previous) in ("-arch", "--gpu-architecture", "--offload-arch") and value == "native":
             value = arch or value  # With no GPU in sight, nvcc would take its oldest.
             if value.startswith("sm_"):  # Alone, -arch=sm_90a also compiles for sm_90, which has no wgmma.
@@ -203,18 +208,23 @@ def _named_paths(command: list[str]) -> list[str]:
     return [path for path in files if not Path(path).is_char_device()] + folders
 
 
+def options_in_files(arguments: Sequence[str]) -> list[str]:
+    """Those in the response files that the arguments name."""
+    lists = _values(arguments, "|".join(_OPTIONS_FILE))
+    words = []
+    for file in _values(arguments, "@") + [file for files in lists for file in files.split(",")]:
+        with suppress(OSError, ValueError):
+            words += shlex.split(Path(file).read_text())
+    return words
+
+
 def _words(command: list[str]) -> list[str]:
     """The arguments, with those in response files and those that are passed on to the linker."""
-    words = []
-    for word in command[1:]:
-        if word.startswith("@"):
-            with suppress(OSError, ValueError):
-                words += shlex.split(Path(word[1:]).read_text())
-        words.append(word)
+    words = command[1:] + options_in_files(command)
     return [part for word in words for part in (word.split(",")[1:] if word.startswith("-Wl,") else [word])]
 
 
-def _values(words: list[str], options: str) -> list[str]:
+def _values(words: Sequence[str], options: str) -> list[str]:
     """Of options whose value may be joined to them, or be the next word."""
     return re.findall(rf"\0(?:{options})[=\0]?([^\0]+)", "\0" + "\0".join(words))
 

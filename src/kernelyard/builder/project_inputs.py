@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from kernelyard.builder.cache import cache_key, content_digest
@@ -138,19 +139,31 @@ class Journal:
         """For each of the node's files that was used. One that changed under the build will never match."""
         paths = {path for line in self._text("commands").splitlines() for path in json.loads(line)["paths"]}
         paths |= {*named, *listed_dependencies(self._text("gcc")), *self._text("clang").splitlines()}
-        paths.update(listed_in(*SEARCH_VARIABLES))
+        # gcc leaves no note when the build asks it for dependency files of its own.
+        for rules in filter(Path.is_file, base.glob("tree/**/*.d")):
+            paths.update(listed_dependencies(os.fsdecode(rules.read_bytes())))
+        paths.update(listed_in(*SEARCH_VARIABLES), ["/usr/local/include"])
         inside = base.resolve()
         outside = [
             path for path in filter(os.path.isabs, paths) if not Path(path).resolve().is_relative_to(inside)
         ]
         # A link that the build made may be gone later, or may lead through another that is then changed.
         linked = [os.path.realpath(path) for path in outside if Path(path).is_relative_to(inside)]
-        return stamps(outside + linked, self.started_ns)
+        return stamps([*outside, *linked, *_hiding_places(outside, paths)], self.started_ns)
 
     def _text(self, name: str) -> str:
         with suppress(FileNotFoundError):
             return os.fsdecode((self.folder / name).read_bytes())
         return ""
+
+
+def _hiding_places(on_node: list[str], used: set[str]) -> list[str]:
+    """The subfolders of the node's folders in which a new file could hide one that was used."""
+    parents = {Path(path).parts[1:-1] for path in used}
+    spans = ((parts, span) for parts in parents for span in combinations(range(len(parts) + 1), 2))
+    names = {"/".join(parts[start:end]) for parts, (start, end) in spans if ".." not in parts[start:end]}
+    places = (f"{folder}/{name}" for folder in filter(os.path.isdir, on_node) for name in names)
+    return list(filter(os.path.isdir, places))
 
 
 @contextmanager
