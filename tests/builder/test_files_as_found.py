@@ -58,6 +58,12 @@ def test_host_code_needs_none_of_its_libraries(backend, load):
 
 
 @cuda_only
+def test_relocatable_code_is_refused_by_its_flag(backend, load):
+    with pytest.raises(BuildError, match="Leave out -rdc"):
+        load(TWICE, flags=["-rdc=true"])
+
+
+@cuda_only
 def test_what_runs_on_loading_must_link(backend, load, tmp_path):
     text = f'{TWICE}extern "C" int in_a_library();\nint handle = in_a_library();'
     with pytest.raises(BuildError, match=r"k\.cu.*undefined reference to .in_a_library.*flags="):

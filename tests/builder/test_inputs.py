@@ -49,6 +49,13 @@ def test_a_new_header_counts_if_the_compiler_would_find_it(tmp_path):
         assert cached(root, files) != matters, name
 
 
+def test_a_new_header_counts_beside_one_of_the_nodes_that_may_include_it(tmp_path):
+    files = [write(tmp_path / "node/lib/a.h", '#include "config.h"'), write(tmp_path / "other/config.h")]
+    assert [cached(tmp_path / "source", files), cached(tmp_path / "source", files)] == [False, True]
+    write(tmp_path / "node/lib/config.h")
+    assert not cached(tmp_path / "source", files)
+
+
 def test_a_header_saved_during_the_build_is_not_taken_for_built(tmp_path):
     header = write(tmp_path / "a.h")
 
@@ -121,3 +128,12 @@ def test_a_replaced_compiler_is_noticed_behind_a_flag_or_a_wrapper(monkeypatch, 
     second = library()
     program("host/c++", shutil.which("g++"), f"-DNEW -B{tmp_path}/stages")
     assert len({first, second, library()}) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_a_file_of_options_is_followed(tmp_path):
+    source = write(tmp_path / "k.cu", "__global__ void NAME() {}")
+    for name in ("one", "two"):
+        options = write(tmp_path / "options", f"-DNAME={name}")
+        assert dir(load_kernels(source, flags=["--options-file", str(options)])) == [name]

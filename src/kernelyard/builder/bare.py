@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelyard.builder import torch_headers
 from kernelyard.builder.cache import cache_key, content_digest
 from kernelyard.builder.compiler import build_library, preprocess
-from kernelyard.builder.compiler_wrapper import record
+from kernelyard.builder.compiler_wrapper import options_in_files, record
 from kernelyard.builder.declarations import Declaration, find_kernels, own_code
 from kernelyard.builder.extension import CSRC_DIR
 from kernelyard.builder.hipify import hipify_flags
@@ -63,11 +63,12 @@ def build_bare(
 
     # By content and not by path, since every job unpacks its source somewhere new.
     files = content_digest([source, *sorted(Path(__file__).parent.glob("*.py"))])
-    settings = (source.name, len(include_dirs), own_flags, link_flags, headers, dict(names), target)
+    options = own_flags + options_in_files(own_flags)
+    settings = (source.name, len(include_dirs), options, link_flags, headers, dict(names), target)
     entry, reused = build_current(
         "kernels",
         cache_key(files, settings, toolkit.fingerprint(), torch_build()),
-        Places([source.parent, *include_dirs], searched_directories(own_flags)),
+        Places([source.parent, *include_dirs], searched_directories(options)),
         lambda directory: _build(toolkit, target, source, compile_flags, link_flags, names, directory),
     )
     record([], reused=int(reused), compiled=int(not reused))
@@ -103,6 +104,10 @@ def _build(
         try:
             inputs = build_library(toolkit, target, [shim], directory / "kernels.so", flags, link_flags)
         except BuildError as error:
+            if "__cudaRegisterLinkedBinary" in str(error):
+                raise BuildError(
+                    f"{source.name}: a kernel file gets no device link. Leave out -rdc"
+                ) from None
             if "undefined reference" not in str(error):
                 raise
             advice = (

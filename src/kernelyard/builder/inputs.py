@@ -106,7 +106,8 @@ def _relative(file: str, roots: Sequence[Path]) -> tuple[int | None, str]:
 def _digest(files: Sequence[tuple[int | None, str]], tools: Sequence[str], places: Places) -> str:
     paths = [name if root is None else f"{places.roots[root]}/{name}" for root, name in files]
     own = [Path(path) for path, (root, _) in zip(paths, files, strict=True) if root is not None]
-    searched = [*places.roots, *map(Path, places.fixed), *(file.parent for file in own)]
+    beside = dict.fromkeys(path.rpartition("/")[0] for path in paths)  # Where #include "..." looks first.
+    searched = [*places.roots, *map(Path, [*places.fixed, *beside])]
     names = {name for _, path in files for name in _include_names(path)} | set(_optional_headers(own))
     return cache_key(list(map(_content, paths)), list(map(tool_stamp, tools)), _on_offer(searched, names))
 
