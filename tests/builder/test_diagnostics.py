@@ -48,6 +48,11 @@ def test_quoted_source_and_wrappers_are_passed_over():
             "KeyError: 'USE_ROCM'",
         ),
         (
+            "ERROR: Ignored the following yanked versions: 2.4.0\n"
+            "ERROR: Could not find a version that satisfies the requirement numpy==9",
+            "ERROR: Could not find",
+        ),
+        (
             "CMake Error at CMakeLists.txt:3 (message):\n  No CUDA\n  was found\n\n-- Configuring incomplete",
             "CMake Error at CMakeLists.txt:3 (message): No CUDA was found",
         ),

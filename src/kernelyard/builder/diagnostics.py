@@ -18,7 +18,7 @@ _CAUSES = (
     r"^ninja: (error|fatal):|: (command )?not found$|\*\*\* (No rule|No targets|.*Stop\.$)"
     r"|^g?make\S*: \S+: No such file",
     r"^[\w.]*(Error|Exception)(: |$)",
-    r"^(error|ERROR|fatal)(\[\w+\])?: (?!subprocess-exited)",
+    r"^(error|ERROR|fatal)(\[\w+\])?: (?!subprocess-exited|Ignored the following)",
     r"(?i)\b(error|fatal)\s*:",
 )
 _LOCATED = re.compile(r"(:\d+|\(\d+\)): (fatal )?(error|warning)")
