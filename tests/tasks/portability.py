@@ -7,6 +7,7 @@ from functools import partial
 import torch
 import triton
 from portability_kernels import asserts, copy, describes, launch_copy, launch_tile, ptx, stages, tile
+from torch.utils.checkpoint import checkpoint
 from torch.utils.cpp_extension import load_inline
 
 from kernelyard import Skip, Suite
@@ -49,6 +50,9 @@ suite.impl("ptx")(lambda x: ptx[(1,)](x))
 suite.impl("asserts")(lambda x: asserts[(1,)](x, ON_AMD))
 suite.impl("no_allocator")(lambda x: describes[(1,)](x))
 suite.impl("legacy_type")(lambda x: launch_copy(torch.cuda.FloatTensor(4096)))
+suite.impl("float_grid")(lambda x: copy[(4096 / 1024,)](x, x, 4096, 1024))
+suite.impl("empty_grid")(lambda x: copy[(0, 70_000)](x, x, 4096, 1024))
+suite.impl("too_few_arguments")(lambda x: copy[(4,)](x, x))
 suite.impl("cpu_tensor")(lambda x: copy[(4,)](x, torch.empty(4096), 4096, 1024))
 suite.impl("cpu_scalar")(lambda x: copy[(4,)](torch.tensor(2.0), x, 4096, 1024))
 suite.impl("empty_cpu_tensor")(lambda x: copy[(4,)](x, torch.empty(0), 4096, 1024))
@@ -79,6 +83,9 @@ def moved_module(x):
     bias.data = bias.data.cuda()
     module.to(x.device)
     assert weight is module.weight and weight.requires_grad
+    trained = torch.nn.Linear(4, 4)
+    trained(torch.ones(4)).sum().backward()
+    assert trained.cuda().weight.grad.is_cuda
     copy[(4,)](weight, bias, 4096, 1024)
 
 
@@ -177,6 +184,19 @@ class Twice(torch.autograd.Function):
     def backward(context, gradient):
         assert gradient.is_cuda
         return launch_copy(gradient)
+
+
+@suite.impl("reads_a_gradient")
+def reads_a_gradient(x):
+    """As a loss does, to learn whether it is the last layer."""
+    loss = launch_copy(x).requires_grad_().sum().half()
+    loss.register_hook(lambda gradient: None if gradient.item() == 1 else 1 / 0)
+    loss.float().backward()
+
+
+@suite.impl("checkpointed")
+def checkpointed(x):
+    checkpoint(lambda x: Twice.apply(x).sin(), x.requires_grad_(), use_reentrant=False).sum().backward()
 
 
 @torch.library.custom_op("portability::copy", mutates_args=())

@@ -30,6 +30,8 @@ __global__ void fill(T* x) {
   tile[threadIdx.x] = x[0], __syncthreads(), x[1] = tile[5];
 }
 
+__global__ void rows(float (*x)[4]) { x[threadIdx.x][1] = 0; }
+
 __global__ void __launch_bounds__(256, BLOCKS) norm(float* x, int stride) {
   float values[64], sum = 0;
 #pragma unroll
@@ -113,6 +115,9 @@ def test_the_job_uses_no_device_and_says_that_nothing_was_run(compiled):
         ("asserts", ["sm_90"], r"sm_90: a static assertion failed \(in `tl.static_assert\(ON_AMD\)`\)$"),
         ("no_allocator", ["sm_90"], "^describes needs memory .* triton.set_allocator"),
         ("allocator", [], ""),
+        ("float_grid", ARCHS, r"^suite.py:\d+: TypeError: 'float' object"),
+        ("empty_grid", [], ""),
+        ("too_few_arguments", ARCHS, r"^suite.py:\d+: TypeError: .* missing 2"),
         ("cpu_tensor", ARCHS, "^copy is given a CPU tensor for `out`"),
         ("cpu_scalar", ARCHS, "^copy is given a CPU tensor for `x`"),
         ("pinned_a_copy", ARCHS, "CPU tensor"),
@@ -151,6 +156,8 @@ def test_kernels_that_cannot_be_found_skip_their_row(rows, impl, words):
         ("sets_a_flag", 1, [4, 2, 1]),
         ("after_the_flag", 1, [4, 1, 1]),
         ("backward", 2, [4, 1, 1]),
+        ("reads_a_gradient", 1, [4, 1, 1]),
+        ("checkpointed", 3, [4, 1, 1]),
         ("operator", 1, [4, 1, 1]),
         ("compiled", 1, [4, 1, 1]),
         ("random_state", 1, [4, 1, 1]),
@@ -258,14 +265,15 @@ def test_a_files_kernels_are_told_apart_and_held_to_the_limits(node):
         "unbounded": "k.norm[1, 512](x, 1)",
         "misspelt": "k.nrom[1, 64](x, 1)",
         "host": "k.norm[1, 64](x.cpu(), 1)",
+        "of_arrays": "k.rows[1, 64](x)",
     }
     _, rows = compile_for(node, ["gfx942"], source=kernel_file(names=names, **bodies))
-    small, large, greedy, unbounded, misspelt, host = rows.values()
+    small, large, greedy, unbounded, misspelt, host, _ = rows.values()
     assert [(k.grid, k.shared_bytes) for k in small.kernels + large.kernels] == [
         ([2, 3, 1], 256 + 1000),
         ([1, 1, 1], 8192),
     ]
-    assert [row.status for row in rows.values()] == ["ok", "ok", "raised", "raised", "raised", "raised"]
+    assert [row.status for row in rows.values()] == ["ok"] * 2 + ["raised"] * 4 + ["ok"]
     assert "65,792 bytes" in greedy.detail
     assert "launch bound allows 256" in unbounded.detail
     assert "no kernel `nrom`" in misspelt.detail

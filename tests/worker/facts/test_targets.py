@@ -148,3 +148,9 @@ def test_occupancy_is_llvms(tmp_path, model):
         whole_blocks = 4 * int(waves) // warps  # LLVM's figure may count a part of one.
         share, _ = model.occupancy(usage, shape["threads"], shape["shared"])
         assert share == whole_blocks * warps / model.max_warps, shape
+
+
+def test_only_nvidia_limits_the_depth_of_a_block():
+    assert "128 threads along z" in MODELS["sm_90"].grid_problem([1, 1, 1], [1, 1, 128])
+    assert not MODELS["sm_90"].grid_problem([1, 1, 1], [1, 1, 64])
+    assert not MODELS["gfx942"].grid_problem([1, 1, 1], [1, 1, 128])

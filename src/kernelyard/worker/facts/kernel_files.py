@@ -98,10 +98,11 @@ class _File:
 
 
 def _declared(file: kernels.Kernels, model: GpuModel) -> dict[str, Usage]:
-    """By the kernels' C++ declarations."""
+    """By the kernels' C++ names, spelt as `a::f<float,4>`."""
     usages = read_library(file._library, model)
-    declarations = subprocess.check_output(["c++filt"], input="\n".join(usages), text=True)
-    return dict(zip(declarations.splitlines(), usages.values(), strict=True))
+    names = subprocess.check_output(["c++filt", "--no-params"], input="\n".join(usages), text=True)
+    names = re.sub(r"\(anonymous namespace\)::|(?<=\d)[ul]+\b| ", "", names)
+    return dict(zip(names.splitlines(), usages.values(), strict=True))
 
 
 def _matching(expression: str, usages: dict[str, Usage]) -> list[Usage]:
@@ -111,18 +112,9 @@ def _matching(expression: str, usages: dict[str, Usage]) -> list[Usage]:
         return name.partition("<")[0].rpartition("::")[2]
 
     wanted = expression.replace(" ", "").removeprefix("::")
-    names = {declared: _qualified_name(declared) for declared in usages}
-    exact = [usages[declared] for declared, name in names.items() if name == wanted]
-    return exact or [
-        usages[declared] for declared, name in names.items() if last_part(name) == last_part(wanted)
-    ]
-
-
-def _qualified_name(declaration: str) -> str:
-    """`void a::f<float, 4u>(float*)` gives `a::f<float,4>`."""
-    name = declaration.removeprefix("void ").replace("(anonymous namespace)::", "")
-    name = re.sub(r"\([^()]*\)$", "", name)
-    return re.sub(r"(?<=\d)[ul]+\b| ", "", name)
+    if wanted in usages:
+        return [usages[wanted]]
+    return [usage for name, usage in usages.items() if last_part(name) == last_part(wanted)]
 
 
 class _Kernel(kernels.Kernel):

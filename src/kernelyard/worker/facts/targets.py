@@ -81,6 +81,10 @@ class GpuModel:
 
     def grid_problem(self, grid: list[int], block: list[int]) -> str | None:
         """NVIDIA limits the blocks along each axis, and AMD the threads."""
+        if 0 in grid:  # Nothing is launched.
+            return None
+        if self.backend == "cuda" and block[2] > 64:
+            return f"has {block[2]} threads along z in a block, and {self.arch} allows 64"
         limits = [2**31 - 1, 65_535, 65_535]
         if self.backend == "rocm":
             limits = [(2**32 - 1) // threads for threads in block]

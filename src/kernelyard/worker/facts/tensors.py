@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import Tag, Tensor
 from torch._ops import OpOverload
-from torch.overrides import TorchFunctionMode
-from torch.utils import _device
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
+from torch.utils import _device, checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -70,6 +70,8 @@ def pose_as_gpu_tensors(warn: Callable[[str], None]) -> None:
             operators.bodies.setdefault(name, fn)
 
     vars(torch.autograd)["_engine_run_backward"] = backward
+    # It would also compare devices, one read inside an operator and one outside.
+    checkpoint._allowed_determinism_checks_to_fns["default"] = lambda tensor: (tensor.shape, tensor.dtype)
     torch.library.Library.impl = impl  # type: ignore[method-assign, assignment]
     torch.UntypedStorage.data_ptr = _address  # type: ignore[method-assign, assignment]
 
@@ -102,7 +104,7 @@ class _Disguise(TorchFunctionMode):
             return args[0].untyped_storage() in _pinned
         # With these two a module keeps its parameters as it moves, as it does on its way to a real GPU.
         if func is torch._has_compatible_shallow_copy_type and args[0].is_meta != args[1].is_meta:
-            return True
+            return isinstance(args[0], torch.nn.Parameter) and args[0].grad is None  # A swap would lose it.
         if func == _Tensor.data.__set__ and args[0].is_meta != args[1].is_meta:
             return torch._C._swap_tensor_impl(args[0], args[1].detach().requires_grad_(args[0].requires_grad))
         if func is Tensor.to:
@@ -140,6 +142,10 @@ class _Operators(TorchDispatchMode):
         return False  # Else the first operator would import it, which takes seconds.
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Autograd calls its own operators from C++, with the disguise still on, which would hide `is_meta`.
+        if _get_current_function_mode() is self._disguise:
+            with _pop_mode_temporarily():
+                return self.__torch_dispatch__(func, types, args, kwargs)
         kwargs = kwargs or {}
         inputs = tensors_in((args, kwargs))
         if not inputs and "device" in kwargs and _size_of_new(args) > MAX_HOST_ELEMENTS:

@@ -1,5 +1,6 @@
 """Has Triton specialise and compile each launch for the target, by its own code, and stop at the launch."""
 
+import operator
 import os
 import re
 from collections.abc import Callable
@@ -52,7 +53,8 @@ def intercept_triton(launches: Launches) -> None:
         try:
             return compile_and_launch(function, *args, **kwargs)
         except Exception as error:
-            if not launches.fault(error):
+            # A TypeError is the caller's, whose line says more than the kernel's name.
+            if not launches.fault(error) and not isinstance(error, TypeError):
                 launches.add_broken(function.__name__, error, _problem(error, launches.model))
             raise
 
@@ -77,6 +79,7 @@ def intercept_triton(launches: Launches) -> None:
 
 def _launch(launches: Launches, kernel: Any, x: int, y: int, z: int, *arguments: Any) -> None:
     metadata, model = kernel.metadata, launches.model
+    x, y, z = map(operator.index, (x, y, z))  # As Triton's launcher does, which takes no 4.0.
     usage = _usage(kernel.name, kernel.kernel, model)
     block = (metadata.num_warps * model.warp_size, 1, 1)
     with suppress(OutOfResources):  # Callers may read its n_regs. The next lines raise, with more detail.
