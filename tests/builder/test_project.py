@@ -143,6 +143,8 @@ def test_a_src_layout_is_installed(tmp_path):
                 ({"setup.py": "import os; os.environ['USE_ROCM']"}, {}, "^KeyError: 'USE_ROCM'$"),
                 ({"setup.py": "raise SystemExit('needs CUDA 12')"}, {}, "^needs CUDA 12"),
                 ({"setup.py": "assert False"}, {}, "^AssertionError$"),
+                ({"setup.py": "x = 1\ndef broken(:\n"}, {}, "^setup.py:2: SyntaxError"),
+                ({"gen.py": "x = 1\n y = 2\n"}, {"build": "python gen.py"}, "^gen.py:2: IndentationError"),
                 ({"CMakeLists.txt": CMAKE}, {"build": "cmake -B b ."}, r"find source file: \S*a\.c$"),
                 ({"a": ""}, {"requirements": ["absent"]}, "^ERROR: .* absent"),
                 ({"a": ""}, {"requirements": ["picky"]}, "^ERROR: Cannot install .*picky"),

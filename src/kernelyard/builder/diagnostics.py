@@ -25,6 +25,8 @@ _LOCATED = re.compile(r"(:\d+|\(\d+\)): (fatal )?(error|warning)")
 _REQUIRED_FROM = re.compile(r"(.+?:\d+)(:\d+)?: +required from here")
 _CLANG_NOTE = re.compile(r"(.+?:\d+):\d+: note: in instantiation of")
 _NVCC_NOTE = re.compile(r"instantiation of .* at line (\d+) of (.+)")
+_UNPARSED = re.compile(r"(Syntax|Indentation|Tab)Error: ")
+_FRAME = re.compile(r'File "(.+)", line (\d+)$')
 
 
 def plain(output: str) -> str:
@@ -40,6 +42,8 @@ def first_error(output: str) -> str:
                 continue
             if line.startswith("CMake Error") and line.endswith(":"):
                 return " ".join([line, *_paragraph(lines[index + 1 :])])
+            if _UNPARSED.match(line) and (frames := list(filter(None, map(_FRAME.match, lines[:index])))):
+                return f"{frames[-1][1]}:{frames[-1][2]}: {line}"
             origin = _instantiated_at(lines[:index], lines[index + 1 :])
             return f"{line} (instantiated at {origin})" if origin else line
     return lines[-1] if lines else ""

@@ -34,6 +34,8 @@ def cause(output: str, tree: Path) -> str:
         return ""
     if _ONLY_THAT_IT_FAILED.match(line):
         line = _with_last_words(said) or line
+    if "in run_setup" in output:  # Setuptools runs the file's text, without its name.
+        line = re.sub("^<string>:", "setup.py:", line)
     folders = _MAKE_MOVES.findall(output.partition(line.partition(" (instantiated at ")[0])[0])
     if folders and (place := _PLACE.match(line)) and os.access(file := Path(folders[-1], place[0]), os.F_OK):
         line = os.path.normpath(file) + line[place.end() :]
