@@ -1,5 +1,7 @@
 """What a job says about honest and dishonest implementations."""
 
+import re
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -139,6 +141,16 @@ def test_work_that_a_graph_misses_is_still_counted(node):
         )
         assert 0.75 * plain < row.timings["cold"].median_us < 1.5 * plain, name
         assert row.timings["call"].median_us > 0.75 * plain, name
+
+
+@pytest.mark.gpu
+def test_each_round_of_call_has_its_result_in_another_place(node):
+    body = "y = x + x\nprint('result at', y.data_ptr())\nreturn y"
+    job, log = run(node, source=source({"n": [1 << 22]}, plain=body), device="auto", modes=["call"])
+    assert job.state == "passed"
+    runs = [(place, len(list(calls))) for place, calls in groupby(re.findall(r"result at (\d+)", log))]
+    per_round = job.rows[0].timings["call"].samples // 3
+    assert len({place for place, calls in runs if calls >= per_round}) >= 3
 
 
 @pytest.mark.gpu

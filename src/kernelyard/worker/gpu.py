@@ -24,6 +24,8 @@ CALIBRATION_LAUNCHES = 64
 FLUSH_READS = 2
 # Of the free memory, for arguments and for graphs' results.
 INPUT_SHARE, GRAPH_SHARE = 0.06, 0.1
+# For placing results. The fractions of its multiples spread evenly, however few there are.
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 # Bound before any suite is imported, so that patching torch.cuda does not change the clock.
 _Event: Any = torch.cuda.Event

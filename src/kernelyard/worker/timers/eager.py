@@ -12,16 +12,17 @@ from typing import Any, Literal
 import torch
 
 from kernelyard.suites.suite import Function
-from kernelyard.timing.samples import Turn
+from kernelyard.timing.samples import CALL_ROUNDS, Turn
 from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.capture import synchronize
 from kernelyard.worker.checks.checker import Checker
-from kernelyard.worker.gpu import Gpu, time_spans
+from kernelyard.worker.gpu import GOLDEN_RATIO, Gpu, allocate, time_spans
 from kernelyard.worker.protocol import RowFailed
 
 WARM_UPS = 20
 CALLS = 100
 ROUND_S = 0.05
+LARGEST_MOVED_BYTES = 1 << 30
 PROFILED_CALLS = 5
 MARKER = "spin_kernel"  # What torch.cuda._sleep launches.
 
@@ -54,17 +55,29 @@ class CallTimer(EagerTimer):
     timer: Literal["events", "wall"]
     """`wall` waits for the whole device after each call. Events would miss work on another stream."""
     in_place: frozenset[int] = frozenset()
+    output_bytes: int = 0
     calls: int = 0
     turns: int = 0
 
     def turn(self) -> Turn:
         self.arguments.restore()
         self.calls = self.calls or self._warm_up()
+        self.turns += 1
         if self.timer == "events":
+            _held = self._take_earlier_places()
             renew = partial(self.arguments.restore, self.in_place) if self.in_place else None
             return Turn(samples_us=time_spans(self.calls, self.call, renew), timer="events")
         with self._next_core():
             return Turn(samples_us=[self._fresh_call_us() for _ in range(self.calls)], timer="wall")
+
+    def _take_earlier_places(self) -> list[torch.Tensor]:
+        """Makes this round's results lie elsewhere. In an unlucky place, a kernel is slower in every call."""
+        earlier = (self.turns - 1) % CALL_ROUNDS
+        if not earlier or self.output_bytes > LARGEST_MOVED_BYTES:
+            return []
+        # The last is an uneven size, since a whole number of results away may be just as unlucky.
+        shares = [1.0] * earlier + [1 + earlier * GOLDEN_RATIO % 1]
+        return [allocate(int(share * self.output_bytes)) for share in shares]
 
     @contextmanager
     def _next_core(self) -> Iterator[None]:
@@ -73,7 +86,6 @@ class CallTimer(EagerTimer):
             yield
             return
         cores = sorted(os.sched_getaffinity(0))
-        self.turns += 1
         os.sched_setaffinity(0, [cores[self.turns % len(cores)]])
         try:
             yield

@@ -12,13 +12,12 @@ from kernelyard.timing.samples import Turn
 from kernelyard.worker.arguments import Arguments, mark_all_changed, restore_all
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.tensors import any_unwritten, poison
-from kernelyard.worker.gpu import Gpu, allocate, time_spans
+from kernelyard.worker.gpu import GOLDEN_RATIO, Gpu, allocate, time_spans
 
 TURN_US = 2000
 MAX_REPLAYS = 5
 CALLS_CHECKED_IN_FULL = 3
 PAGE_BYTES = 2 << 20
-GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class GraphTimer:
@@ -113,7 +112,7 @@ class GraphTimer:
         """
         self._turns += 1
         order = random.Random(self._turns).sample(sets, len(sets))
-        # Room is left for temporaries. Multiples of the golden ratio spread evenly, however few there are.
+        # Room is left for temporaries.
         spare_pages = max(0, self._gpu.pool_bytes - 2 * self._results_bytes) // PAGE_BYTES
         displacement = PAGE_BYTES * int(spare_pages * (self._turns * GOLDEN_RATIO % 1))
 

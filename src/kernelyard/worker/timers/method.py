@@ -96,9 +96,8 @@ class GraphMethod(EagerMethod):
         return self._graph(function, [self.arguments], cold=True)
 
     def timers(self, function: Function, modes: list[Mode]) -> dict[Mode, Timer]:
-        timers: dict[Mode, Timer] = {
-            "call": CallTimer(function, self.arguments, self.checker, "events", self.in_place)
-        }
+        call = CallTimer(function, self.arguments, self.checker, "events", self.in_place, self.output_bytes)
+        timers: dict[Mode, Timer] = {"call": call}
         if "cold" in modes:
             cold = with_cold_weights(function, self._sets, self.checker.device, self.gpu.cache_bytes)
             timers["cold"] = self._graph(cold, self._sets, cold=True)
