@@ -198,10 +198,11 @@ def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[
     keys = _keys(connection, wanted, params)
     most = max(2 * wanted.limit, FEWEST_JOBS_READ)
     newest = _newest_readings(connection, wanted, most)
-    read = [list(map(Reading._make, connection.execute(newest, {"trend": key["id"]}).all())) for key in keys]
-    seqs = json.dumps(list({reading.seq for readings in read for reading in readings}))
-    run_at = {seq: Run.of(*rest) for seq, *rest in connection.execute(_RUNS, {"seqs": seqs})}
-    series = [by_branch(readings, run_at, is_all=len(readings) < most) for readings in read]
+    read = [{row[0]: row for row in connection.execute(newest, {"trend": key["id"]}).all()} for key in keys]
+    seqs = json.dumps(list(set().union(*read)))
+    run_at = {seq: Run.of(*rest) for seq, *rest in connection.execute(_RUNS, {"seqs": seqs}).all()}
+    grouped = cache(partial(by_branch, run_at=run_at, most=most))  # Most trends come from the same jobs.
+    series = [grouped(tuple(rows)) for rows in read]
     branches = _ranked(run_at)
     job_at, facts_at = cache(partial(_job_at, connection)), cache(partial(_facts_at, connection))
 
@@ -211,8 +212,8 @@ def _trends(connection: sa.Connection, wanted: Selection, params: str) -> tuple[
 
     found = []
     for branch in branches[:MAX_BRANCHES]:
-        for key, commits_of in zip(keys, series, strict=True):
-            if commits := commits_of.get(branch):
+        for key, rows, seqs_of in zip(keys, read, series, strict=True):
+            if commits := [[Reading._make(rows[seq]) for seq in each] for each in seqs_of.get(branch, ())]:
                 own = {
                     "differs": key["differs"] or None,
                     "branch": branch or None,

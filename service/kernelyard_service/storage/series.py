@@ -43,16 +43,17 @@ Commit = list[Reading]
 """Oldest first."""
 
 
-def by_branch(newest_first: list[Reading], run_at: dict[int, Run], is_all: bool) -> dict[str, list[Commit]]:
-    commits: dict[int, Commit] = {}
-    for reading in reversed(newest_first):
-        commits.setdefault(run_at[reading.seq].first_seq, []).append(reading)
+def by_branch(newest_first: tuple[int, ...], run_at: dict[int, Run], most: int) -> dict[str, list[list[int]]]:
+    """Groups jobs by commit, oldest first. If there are `most` of them, older ones were not read."""
+    commits: dict[int, list[int]] = {}
+    for seq in reversed(newest_first):
+        commits.setdefault(run_at[seq].first_seq, []).append(seq)
     # An old commit that was run again would seem to be a neighbour of the oldest that was read.
-    start = 0 if is_all else run_at[newest_first[-1].seq].first_seq
-    branches: dict[str, list[Commit]] = {}
+    start = 0 if len(newest_first) < most else run_at[newest_first[-1]].first_seq
+    branches: dict[str, list[list[int]]] = {}
     for first_seq, commit in sorted(commits.items()):
         if first_seq >= start:
-            branches.setdefault(run_at[commit[0].seq].branch, []).append(commit)
+            branches.setdefault(run_at[commit[0]].branch, []).append(commit)
     return branches
 
 
