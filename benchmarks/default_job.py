@@ -8,6 +8,8 @@ import argparse
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import combinations, product
 
 from kernelyard.client import Client
 from kernelyard.report import render
@@ -79,6 +81,15 @@ def by_row(times: Times) -> dict[str, float]:
     return {f"{impl} {case}": us for impl, cases in times.items() for case, us in cases.items()}
 
 
+def agreeing_rows(mode: Mode, pairs: Iterable[tuple[Job, Job]]) -> str:
+    """How many rows two single jobs have within 1% of each other, on average."""
+    counts = []
+    for pair in pairs:
+        one, other = (by_row(median_times([job], mode)) for job in pair)
+        counts.append(sum(abs(one[row] / other[row] - 1) <= 0.01 for row in one.keys() & other.keys()))
+    return f"{statistics.mean(counts):.1f}" if counts else "unknown"
+
+
 def report_agreement(ours: list[Job], theirs: list[Job]) -> None:
     """For each mode, the ratios of each row's median over the repeats."""
     for mode in MODES:
@@ -90,6 +101,9 @@ def report_agreement(ours: list[Job], theirs: list[Job]) -> None:
             mean = statistics.geometric_mean(each.values())
             print(f"{mode}, over the other service's: {agree}, geometric mean {mean:.3f}")
             print("  least {}, greatest {}".format(*extremes(each)))
+            across = agreeing_rows(mode, product(ours, theirs))
+            alone = agreeing_rows(mode, combinations(theirs, 2))
+            print(f"  within 1% in two single jobs: {across} across services, {alone} on the other alone")
 
 
 def run_beside(client: Client, other: Client, repeats: int) -> None:
