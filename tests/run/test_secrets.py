@@ -39,6 +39,8 @@ SECRET_VALUES = [
     "Authorization: Bearer hunter2hunter2",
     "X-Api-Key: hunter2hunter2",
     "--user me --password hunter2hunter2",
+    "--silent -u me:hunter2",
+    "--api-key hunter2 --quiet",
     "ghp" + f"_{RANDOM}",
     f"--key sk-proj-{RANDOM}",
     "-----BEGIN OPENSSH PRIVATE" + f" KEY-----\n{RANDOM}\n",
@@ -69,6 +71,8 @@ ORDINARY = {
     "MODEL": "meta-llama/Llama-3_1-70B-Instruct-FP8-dynamic",
     "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
     "ARGS": "--eos_token=endoftext",
+    "HOTKEY": "ctrl-b",
+    "CACHEKEY": "0a1b" * 10,
     "GIT_CONFIG_COUNT": "1",
     "GIT_CONFIG_KEY_0": "safe.directory",
     "GIT_CONFIG_VALUE_0": "*",
@@ -86,6 +90,7 @@ def test_secrets_are_known_by_name_and_by_value(environ):
     environ.update(dict.fromkeys(SECRET_NAMES.split(), "hunter2"))
     environ.update({f"V{number}": value for number, value in enumerate(SECRET_VALUES)})
     environ.update(A_TOKEN="0123456789abcdef", COPY="-t 0123456789abcdef", A_KEY="/usr/bin:/bin")
+    environ["WANDBKEY"] = "2c3d" * 10
     assert ordinary_variables(Settings()) == ordinary
 
 
@@ -128,6 +133,46 @@ def test_a_requests_own_secrets_are_hidden_too(environ):
     assert shown.source.env == {"HF_TOKEN": "***", "MAX_JOBS": "2", "DB": "user=me password=***"}
     assert (shown.source.build, shown.pytest, redacted(shown)) == (source["build"], ["--token=***"], shown)
     assert b"hunter" not in mask_for(request, Settings()).output(b"hunter2 hunter3 hunter4 hunter5")
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("--password hunter2", "--password ***"),
+        ("--api-key hunter2 --hf_token=hunter2", "--api-key *** --hf_token=***"),
+        ("--license-key 'hunter2'", "--license-key '***'"),
+        ("-u me:hunter2 --proxy-user=me:hunter2", "-u me:*** --proxy-user=me:***"),
+        ("--max-tokens 100000 --eos-token endoftext --key hidden_size --sort-key median", None),
+        ("--token-file secrets/hf --use-auth-token --verbose --token $HF_TOKEN", None),
+        ("-u bench.py --user 100000:100000", None),
+    ],
+)
+def test_a_secret_that_follows_its_flag_is_hidden(environ, typed, shown):
+    for request in (
+        Request(command=["tool", *typed.split()]),
+        Request(source={"files": {"a": ""}, "build": f"tool {typed}"}),
+    ):
+        public = redacted(request)
+        assert (
+            public.source.build if public.source else " ".join(public.command)
+        ) == f"tool {shown or typed}"
+        assert redacted(public) == public
+        assert mask_for(request, Settings()).output(typed.encode()).decode() == (shown or typed)
+
+
+def test_a_command_gets_its_secret_and_the_service_keeps_none(tmp_path):
+    files = {"tool.py": "import sys; print('got', sys.argv[2]); assert sys.argv[2] == 'hunter' + '2'"}
+    body = {
+        "device": "cpu",
+        "source": {"files": files},
+        "command": ["python", "tool.py", "--api-key", "hunter2"],
+    }
+    with Server(tmp_path) as server:
+        path = f"/jobs/{server.http.post('/test', json=body).json()['id']}"
+        job, log = server.http.get(path, params={"wait": 60}), server.http.get(f"{path}/log")
+    assert job.json()["state"] == "passed"
+    assert "got ***" in log.text
+    assert "hunter2" not in job.text + log.text
 
 
 def test_a_secret_is_masked_as_programs_write_it():

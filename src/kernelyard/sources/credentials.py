@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from urllib.parse import unquote
 
 from kernelyard.schema import Request, Source
@@ -26,7 +27,7 @@ _SECRET_NAME = re.compile(
 # Models have tokens and keys too, and compilers have passes. Nor is a fact about a secret one.
 _ORDINARY_WORDS = re.compile(
     r"(?<![A-Z])((BOS|EOS|PAD|UNK|SEP|PER|MAX|MIN|NUM)_TOKEN|(SORT|NUM)_KEY"
-    r"|(LLVM|MLIR|DUMP|FORWARD|BACKWARD|FWD|BWD|SINGLE|ONE|TWO|MULTI)_PASS)(?![A-Z])|CACHE_KEY|AUTH_USER(NAME)?$"
+    r"|(LLVM|MLIR|DUMP|FORWARD|BACKWARD|FWD|BWD|SINGLE|ONE|TWO|MULTI)_PASS)(?![A-Z])|CACHE_?KEY|AUTH_USER(NAME)?$"
     r"|^.*_(TYPE|METHOD|MODE|REGION|DIM|LEN|LENGTH|SIZE|COUNT|BUDGET|HEADS)$",
     re.IGNORECASE,
 )
@@ -51,11 +52,17 @@ _SETTING = re.compile(
     r"""|"auth)(?:=|" *: *)["']?(?!\$)([^\s;&"',]{6,})""",
     re.IGNORECASE,
 )
+# Stricter than a variable's name: `--token-file` takes a path, and `--key` a column.
+_SECRET_FLAG = re.compile(r"--[\w-]*(token|secret|pass(word|wd|phrase)|[a-z][_-]?key)", re.IGNORECASE)
+_FLAG_VALUE = re.compile(r"""["']?([^-$"'].{4,}[^"'])["']?""", re.DOTALL)
+_USER_VALUE = re.compile(r"""["']?[\w.@-]+:(?!\$|\d+$)(.{5,}[^"'])["']?""")
 # As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
 _LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!/)(\S+)@(?!sha256:)[\w.-]+\S*")
 # Bitbucket's and Azure's clone URLs start with the account's name, which is all over a project's output.
 _ACCOUNT = re.compile(r"[A-Za-z._-]{1,15}")
 _SWITCHES = {"", "0", "1", "true", "false", "on", "off", "yes", "no"}
+# WANDBKEY holds a key and HOTKEY does not, which only their values show.
+_OPAQUE = re.compile(r"(?=\D*\d)(?!/)[\w+/=-]{20,}")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=(?:.*\d){2})(?=.*[A-Za-z0-9]{24})(?!/)[\w+/-]{32,256}={0,2}")
 
 
@@ -69,13 +76,15 @@ def secrets_of(name: str, value: str) -> set[str]:
         return set()
     if login := _LOGIN.fullmatch(value.strip()):
         return {login[0], login[1]}
-    whole = has_secret_name(name) or (len(value) <= 258 and _RANDOM.fullmatch(value))
+    is_key = _ORDINARY_WORDS.sub("", name).upper().endswith("KEY") and _OPAQUE.fullmatch(value.strip())
+    whole = has_secret_name(name) or is_key or (len(value) <= 258 and _RANDOM.fullmatch(value))
     return secrets_in(value) | ({value.strip()} if whole else set())
 
 
 def secrets_in(text: str) -> set[str]:
     """URLs' credentials, tokens of well-known forms, and the likes of `password=...`."""
     found = {secret for url in _URL.finditer(text) for secret in _credentials(url)}
+    found.update(filter(None, _flags_secrets(text.split())))
     return found.union(*(pattern.findall(text) for pattern in (_TOKEN, _HEADER, _SETTING))) - {""}
 
 
@@ -97,14 +106,15 @@ def with_public_labels(request: Request) -> Request:
 def redacted(request: Request) -> Request:
     """The request as replies show it: no inline file's text, no URL's credentials, no secret variable."""
     source, baseline = (each and _redacted(each) for each in (request.source, request.baseline))
-    command, pytest = (words and list(map(_shown, words)) for words in (request.command, request.pytest))
+    command, pytest = (words and _shown_words(words) for words in (request.command, request.pytest))
     shown = {"source": source, "baseline": baseline, "command": command, "pytest": pytest}
     return with_public_labels(request).model_copy(update=shown)
 
 
 def secrets_sent(request: Request) -> set[str]:
     """Those that `redacted` hides, which the job may print."""
-    texts, found = [*(request.command or ()), *(request.pytest or ())], set[str]()
+    texts = [*(request.command or ()), *(request.pytest or ())]
+    found = set(filter(None, _flags_secrets(texts)))
     for source in filter(None, (request.source, request.baseline)):
         texts += [source.git or "", source.build or "", *source.requirements]
         found = found.union(*(secrets_of(name, value) for name, value in source.env.items()))
@@ -126,8 +136,36 @@ def _redacted(source: Source) -> Source:
     )
 
 
+def _given_to(flag: str, value: str) -> str | None:
+    """The secret in `--api-key KEY` or `-u USER:PASSWORD`."""
+    if flag in ("-u", "--user", "--proxy-user"):
+        given = _USER_VALUE.fullmatch(value)
+    else:
+        given = (
+            _FLAG_VALUE.fullmatch(value) if _SECRET_FLAG.fullmatch(flag) and has_secret_name(flag) else None
+        )
+    return given[1] if given else None
+
+
+def _flags_secrets(words: list[str]) -> list[str | None]:
+    """For each word. Its flag is the word before it, or its own part before an `=`."""
+    pairs = pairwise(["", *words])
+    return [_given_to(before, word) or _given_to(*word.partition("=")[::2]) for before, word in pairs]
+
+
+def _without_flags_secrets(words: list[str]) -> list[str]:
+    secrets = zip(words, _flags_secrets(words), strict=True)
+    return [word.replace(secret, HIDDEN) if secret else word for word, secret in secrets]
+
+
+def _shown_words(words: list[str]) -> list[str]:
+    return list(map(_shown, _without_flags_secrets(words)))
+
+
 def _shown(text: str) -> str:
-    text = _TOKEN.sub(HIDDEN, without_credentials(text))
+    parts = re.split(r"(\s+)", text)
+    parts[::2] = _without_flags_secrets(parts[::2])
+    text = _TOKEN.sub(HIDDEN, without_credentials("".join(parts)))
     for pattern in (_HEADER, _SETTING):
         text = pattern.sub(lambda found: found[0].removesuffix(found[1]) + HIDDEN, text)
     return text
