@@ -160,6 +160,11 @@ def test_a_secret_that_follows_its_flag_is_hidden(environ, typed, shown):
         assert mask_for(request, Settings()).output(typed.encode()).decode() == (shown or typed)
 
 
+def test_hiding_a_flags_first_word_does_not_uncover_the_token_after_it():
+    request = Request(source={"files": {"a": ""}, "build": 'tool --token "Bearer hunter2hunter2"'})
+    assert "hunter2" not in redacted(request).source.build
+
+
 def test_a_command_gets_its_secret_and_the_service_keeps_none(tmp_path):
     files = {"tool.py": "import sys; print('got', sys.argv[2]); assert sys.argv[2] == 'hunter' + '2'"}
     body = {

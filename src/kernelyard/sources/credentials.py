@@ -140,10 +140,10 @@ def _given_to(flag: str, value: str) -> str | None:
     """The secret in `--api-key KEY` or `-u USER:PASSWORD`."""
     if flag in ("-u", "--user", "--proxy-user"):
         given = _USER_VALUE.fullmatch(value)
+    elif _SECRET_FLAG.fullmatch(flag) and has_secret_name(flag):
+        given = _FLAG_VALUE.fullmatch(value)
     else:
-        given = (
-            _FLAG_VALUE.fullmatch(value) if _SECRET_FLAG.fullmatch(flag) and has_secret_name(flag) else None
-        )
+        return None
     return given[1] if given else None
 
 
@@ -163,12 +163,13 @@ def _shown_words(words: list[str]) -> list[str]:
 
 
 def _shown(text: str) -> str:
-    parts = re.split(r"(\s+)", text)
-    parts[::2] = _without_flags_secrets(parts[::2])
-    text = _TOKEN.sub(HIDDEN, without_credentials("".join(parts)))
+    text = _TOKEN.sub(HIDDEN, without_credentials(text))
     for pattern in (_HEADER, _SETTING):
         text = pattern.sub(lambda found: found[0].removesuffix(found[1]) + HIDDEN, text)
-    return text
+    # Last, or `--token "Bearer X"` would lose the word by which X is found.
+    parts = re.split(r"(\s+)", text)
+    parts[::2] = _without_flags_secrets(parts[::2])
+    return "".join(parts)
 
 
 def _login_is_public(url: re.Match[str]) -> bool:
