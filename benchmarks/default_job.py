@@ -81,12 +81,18 @@ def by_row(times: Times) -> dict[str, float]:
     return {f"{impl} {case}": us for impl, cases in times.items() for case, us in cases.items()}
 
 
+def row_ratios(over: dict[str, float], under: dict[str, float]) -> dict[str, float]:
+    return {row: us / under[row] for row, us in over.items() if row in under}
+
+
+def count_agreeing(each: dict[str, float]) -> int:
+    return sum(abs(ratio - 1) <= 0.01 for ratio in each.values())
+
+
 def agreeing_rows(mode: Mode, pairs: Iterable[tuple[Job, Job]]) -> str:
     """How many rows two single jobs have within 1% of each other, on average."""
-    counts = []
-    for pair in pairs:
-        one, other = (by_row(median_times([job], mode)) for job in pair)
-        counts.append(sum(abs(one[row] / other[row] - 1) <= 0.01 for row in one.keys() & other.keys()))
+    times = ([by_row(median_times([job], mode)) for job in pair] for pair in pairs)
+    counts = [count_agreeing(row_ratios(one, other)) for one, other in times]
     return f"{statistics.mean(counts):.1f}" if counts else "unknown"
 
 
@@ -96,8 +102,8 @@ def report_agreement(ours: list[Job], theirs: list[Job]) -> None:
         our_us, their_us = by_row(median_times(ours, mode)), by_row(median_times(theirs, mode))
         for row in sorted(our_us.keys() ^ their_us.keys()):
             print(f"only one service timed {row} in {mode}")
-        if each := {row: us / their_us[row] for row, us in our_us.items() if row in their_us}:
-            agree = f"{sum(abs(ratio - 1) <= 0.01 for ratio in each.values())} of {len(each)} within 1%"
+        if each := row_ratios(our_us, their_us):
+            agree = f"{count_agreeing(each)} of {len(each)} within 1%"
             mean = statistics.geometric_mean(each.values())
             print(f"{mode}, over the other service's: {agree}, geometric mean {mean:.3f}")
             print("  least {}, greatest {}".format(*extremes(each)))
