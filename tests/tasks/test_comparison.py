@@ -22,6 +22,14 @@ def test_only_a_slower_row_is_a_regression(node):
 
 
 @pytest.mark.slow
+def test_a_stall_in_the_baseline_does_not_hide_a_regression(node):
+    stalled = "time.sleep(0.2 if 15 <= next(calls) < 20 else 0.02)"
+    baseline = source(prelude="import itertools; calls = itertools.count()", a=stalled)
+    job, _ = run(node, source=source(a="time.sleep(0.05)"), baseline=baseline)
+    assert job.rows[0].timings["call"].change.regression
+
+
+@pytest.mark.slow
 def test_on_a_cpu_each_call_reuses_the_last_ones_memory(node):
     """Else a time depends on how many buffers share the cache, which differs between two workers."""
     prelude = """

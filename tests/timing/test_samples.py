@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import chain, cycle, repeat
 
 import pytest
 
@@ -63,6 +64,31 @@ def test_identical_code_raises_no_alarm_at_any_noise(noise):
 def test_five_percent_is_caught_despite_outliers():
     rng = random.Random(2)
     assert all(compare(rng, 1.05, 0.005).timing().change.regression for _ in range(200))
+
+
+def compare_long_calls(ratios, rows):
+    """Each round alone overspends the time allowed for sampling."""
+    samples = Samples("impl", "cold", gate=Gate("cold", 0.03, rows))
+    while not samples.finished():
+        samples.turns.append(Turn(samples_us=[1e5 * next(ratios)], timer="graph"))
+        samples.baseline_turns.append(Turn(samples_us=[1e5], timer="graph"))
+        samples.spent_s += 2
+    return samples
+
+
+@pytest.mark.parametrize("rows", [1, 3, 54])
+@pytest.mark.parametrize("disturbed", [[0.4], [2.5], [0.4, 0.4], [2.5, 0.4, 2.5]])
+@pytest.mark.parametrize(("ratio", "verdict"), [(1.5, "slower"), (1, "same"), (0.6, "faster")])
+def test_disturbed_rounds_do_not_decide_a_long_calls_verdict(ratio, verdict, disturbed, rows):
+    ratios = chain((ratio * factor for factor in disturbed), repeat(ratio))
+    change = compare_long_calls(ratios, rows).timing().change
+    assert (change.verdict, change.regression) == (verdict, verdict == "slower")
+
+
+def test_a_long_call_takes_more_rounds_only_while_its_verdict_is_open():
+    assert len(compare_long_calls(cycle([0.99, 1.01]), rows=1).turns) == 7
+    noisy = compare_long_calls(cycle([0.5, 2]), rows=1)
+    assert (len(noisy.turns), noisy.timing().change.verdict) == (16, "unsure")
 
 
 def test_a_job_of_many_rows_needs_more_evidence_for_each():

@@ -47,9 +47,10 @@ def median_interval(values: list[float], alpha: float = ALPHA) -> Interval:
 
 
 @cache
-def sequential_values_needed(alpha: float = ALPHA) -> int:
+def sequential_values_needed(alpha: float = ALPHA, outliers: int = 0) -> int:
+    """The fewest for an interval that leaves out so many values on each side."""
     count = 1
-    while _sequential_dropped(count, alpha) < 0:
+    while _sequential_dropped(count, alpha) < outliers:
         count += 1
     return count
 

@@ -32,6 +32,9 @@ RESOLUTION_US = 0.02
 # Time spent sampling, past which a row settles for the interval that it has.
 BUDGET_S = {"cold": 0.5, "hot": 0.1}
 GATE_BUDGET_S = 1.2
+# Long calls spend that in so few rounds that one stall would hide any slowdown. So an open verdict gets the
+# rounds that it takes to set this many aside.
+DISTURBED_ROUNDS = 2
 # A row that passes the gate is sampled until its ratio is known to this share of the allowed slowdown.
 GATE_PRECISION = 1 / 6
 
@@ -85,9 +88,7 @@ class Samples:
     def finished(self) -> bool:
         rounds = len(self.turns)
         if self.gate and self.gate.mode == self.mode:
-            if rounds < sequential_values_needed(self.gate.alpha):
-                return False
-            return self._settled(self.gate) or rounds >= MAX_ROUNDS or self.spent_s > GATE_BUDGET_S
+            return rounds >= MAX_ROUNDS or self._gate_has_enough(self.gate)
         if self.mode == "call":
             return rounds >= CALL_ROUNDS
         if rounds < values_needed():
@@ -153,11 +154,19 @@ class Samples:
     def _exceeds(self, ratio: Interval, gate: Gate) -> bool:
         return ratio.at_least(self._ratio_floor).low > 1 + gate.max_slowdown
 
-    def _settled(self, gate: Gate) -> bool:
+    def _gate_has_enough(self, gate: Gate) -> bool:
+        rounds = len(self.turns)
+        if rounds < sequential_values_needed(gate.alpha):
+            return False
         ratio = self._ratio(gate.alpha)
         bar = (1 + gate.max_slowdown) * (1 + self._ratio_floor)
         precise = ratio.spread <= max(self._ratio_floor, GATE_PRECISION * gate.max_slowdown)
-        return self._exceeds(ratio, gate) or ratio.high < 1 / bar or (ratio.high <= bar and precise)
+        if self._exceeds(ratio, gate) or ratio.high < 1 / bar or (ratio.high <= bar and precise):
+            return True
+        is_open = ratio.high > bar or ratio.low < 1 / bar
+        if is_open and rounds < sequential_values_needed(gate.alpha, DISTURBED_ROUNDS):
+            return False
+        return self.spent_s > GATE_BUDGET_S
 
     def _verdict(self, gate: Gate) -> Literal["slower", "faster", "same", "unsure"]:
         ratio = self._ratio().at_least(self._ratio_floor)
