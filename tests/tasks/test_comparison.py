@@ -12,7 +12,8 @@ QUICK, SLOW = "time.sleep(0.002)", "time.sleep(0.01)"
 
 
 def test_only_a_slower_row_is_a_regression(node):
-    job, _ = run(node, source=source(a=SLOW, b=QUICK, c=SLOW), baseline=source(a=QUICK, b=SLOW, c=SLOW))
+    long = "time.sleep(0.06)"  # For `same`, waking 10 ms late on a busy machine must hardly matter.
+    job, _ = run(node, source=source(a=SLOW, b=QUICK, c=long), baseline=source(a=QUICK, b=SLOW, c=long))
     changes = {row.impl: row.timings["call"].change for row in job.rows}
     assert [change.regression for change in changes.values()] == [True, False, False]
     assert [change.verdict for change in changes.values()] == ["slower", "faster", "same"]
