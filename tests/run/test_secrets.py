@@ -160,6 +160,32 @@ def test_a_secret_that_follows_its_flag_is_hidden(environ, typed, shown):
         assert mask_for(request, Settings()).output(typed.encode()).decode() == (shown or typed)
 
 
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("tool --api-key hunter2; make", "tool --api-key ***; make"),
+        ("tool --api-key hunter2&&make", "tool --api-key ***"),
+        ("echo $(tool --password hunter2) | tee log", "echo $(tool --password ***) | tee log"),
+        ('tool "--api-key hunter2" "next"', 'tool "--api-key ***" "next"'),
+        ("sh -c 'curl -u me:hunter2'", "sh -c 'curl -u me:***'"),
+        ("tool --verbose --use-auth-token --token=hunter2", "tool --verbose --use-auth-token --token=***"),
+        ("tool --api-key \\\n  hunter2", "tool --api-key \\\n  ***"),
+    ],
+)
+def test_a_flags_secret_is_found_inside_a_shells_line(environ, typed, shown):
+    build = Request(source={"files": {"a": ""}, "build": typed})
+    command = Request(command=["sh", "-c", typed])
+    assert (redacted(build).source.build, redacted(command).command[-1]) == (shown, shown)
+    for request in (build, command):
+        assert mask_for(request, Settings()).output(b"got hunter2.") == b"got ***."
+
+
+def test_a_quoted_secret_is_hidden_whole(environ):
+    request = Request(source={"files": {"a": ""}, "build": "tool --passphrase 'correct horse; staple' -v"})
+    assert redacted(request).source.build == "tool --passphrase '***' -v"
+    assert mask_for(request, Settings()).output(b"got correct horse; staple.") == b"got ***."
+
+
 def test_hiding_a_flags_first_word_does_not_uncover_the_token_after_it():
     request = Request(source={"files": {"a": ""}, "build": 'tool --token "Bearer hunter2hunter2"'})
     assert "hunter2" not in redacted(request).source.build

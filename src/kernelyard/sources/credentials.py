@@ -42,8 +42,7 @@ _TOKEN = re.compile(
     r")|-----BEGIN [A-Z ]*PRIVATE KEY[^\x00]*"
 )
 _HEADER = re.compile(
-    r"(?:\bbearer|authorization[:=] *(?:basic|token)|(?:api-key|(?:auth|private)-token):|--password) +"
-    r"([\w.~+/=-]{8,})",
+    r"(?:\bbearer|authorization[:=] *(?:basic|token)|(?:api-key|(?:auth|private)-token):) +([\w.~+/=-]{8,})",
     re.IGNORECASE,
 )
 # As in a connection string, a list of options or a JSON object.
@@ -54,6 +53,13 @@ _SETTING = re.compile(
 )
 # Stricter than a variable's name: `--token-file` takes a path, and `--key` a column.
 _SECRET_FLAG = re.compile(r"--[\w-]*(token|secret|pass(word|wd|phrase)|[a-z][_-]?key)", re.IGNORECASE)
+_USER_FLAG = re.compile(r"-u|--user|--proxy-user")
+# In a shell's line, at any depth of quoting. An operator that ends the word is no part of the value.
+_FLAG_IN_TEXT = re.compile(
+    rf"(?<![\w-])(?P<flag>{_USER_FLAG.pattern}|{_SECRET_FLAG.pattern})(?:=|(?:\s|\\\n)++)(?!-)"
+    r"""(?P<value>"[^"]*"|'[^']*'|["']?[^\s"']*[^\s"';&|)`])""",
+    re.IGNORECASE,
+)
 _FLAG_VALUE = re.compile(r"""["']?([^-$"'].{4,}[^"'])["']?""", re.DOTALL)
 _USER_VALUE = re.compile(r"""["']?[\w.@-]+:(?!\$|\d+$)(.{5,}[^"'])["']?""")
 # As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
@@ -84,7 +90,10 @@ def secrets_of(name: str, value: str) -> set[str]:
 def secrets_in(text: str) -> set[str]:
     """URLs' credentials, tokens of well-known forms, and the likes of `password=...`."""
     found = {secret for url in _URL.finditer(text) for secret in _credentials(url)}
-    found.update(filter(None, _flags_secrets(text.split())))
+    for flag, value in (given.group("flag", "value") for given in _FLAG_IN_TEXT.finditer(text)):
+        # In `KEY&&make` the key ends at the operator, but only if a shell reads the text.
+        readings = (value, re.split(r"[;&|<>]", value)[0])
+        found.update(_given_to(flag, reading) or "" for reading in readings)
     return found.union(*(pattern.findall(text) for pattern in (_TOKEN, _HEADER, _SETTING))) - {""}
 
 
@@ -138,7 +147,7 @@ def _redacted(source: Source) -> Source:
 
 def _given_to(flag: str, value: str) -> str | None:
     """The secret in `--api-key KEY` or `-u USER:PASSWORD`."""
-    if flag in ("-u", "--user", "--proxy-user"):
+    if _USER_FLAG.fullmatch(flag):
         given = _USER_VALUE.fullmatch(value)
     elif _SECRET_FLAG.fullmatch(flag) and has_secret_name(flag):
         given = _FLAG_VALUE.fullmatch(value)
@@ -153,23 +162,20 @@ def _flags_secrets(words: list[str]) -> list[str | None]:
     return [_given_to(before, word) or _given_to(*word.partition("=")[::2]) for before, word in pairs]
 
 
-def _without_flags_secrets(words: list[str]) -> list[str]:
-    secrets = zip(words, _flags_secrets(words), strict=True)
-    return [word.replace(secret, HIDDEN) if secret else word for word, secret in secrets]
+def _without(secret: str | None, text: str) -> str:
+    return HIDDEN.join(text.rsplit(secret, 1)) if secret else text
 
 
 def _shown_words(words: list[str]) -> list[str]:
-    return list(map(_shown, _without_flags_secrets(words)))
+    return list(map(_shown, map(_without, _flags_secrets(words), words)))
 
 
 def _shown(text: str) -> str:
     text = _TOKEN.sub(HIDDEN, without_credentials(text))
     for pattern in (_HEADER, _SETTING):
         text = pattern.sub(lambda found: found[0].removesuffix(found[1]) + HIDDEN, text)
-    # Last, or `--token "Bearer X"` would lose the word by which X is found.
-    parts = re.split(r"(\s+)", text)
-    parts[::2] = _without_flags_secrets(parts[::2])
-    return "".join(parts)
+    # Last, or `--token Bearer X` would lose the word by which X is found.
+    return _FLAG_IN_TEXT.sub(lambda given: _without(_given_to(*given.group("flag", "value")), given[0]), text)
 
 
 def _login_is_public(url: re.Match[str]) -> bool:
