@@ -168,6 +168,10 @@ def test_a_secret_that_follows_its_flag_is_hidden(environ, typed, shown):
         ("echo $(tool --password hunter2) | tee log", "echo $(tool --password ***) | tee log"),
         ('tool "--api-key hunter2" "next"', 'tool "--api-key ***" "next"'),
         ("sh -c 'curl -u me:hunter2'", "sh -c 'curl -u me:***'"),
+        ('curl -u me:"hunter2" -u "me":"hunter2"', 'curl -u me:"***" -u "me":"***"'),
+        ("curl -ume:hunter2", "curl -ume:***"),
+        ("tool --password hun'ter'2", "tool --password ***"),
+        (r'sh -c "tool --api-key \"hunter2\""', r'sh -c "tool --api-key \"***\""'),
         ("tool --verbose --use-auth-token --token=hunter2", "tool --verbose --use-auth-token --token=***"),
         ("tool --api-key \\\n  hunter2", "tool --api-key \\\n  ***"),
     ],
@@ -180,10 +184,12 @@ def test_a_flags_secret_is_found_inside_a_shells_line(environ, typed, shown):
         assert mask_for(request, Settings()).output(b"got hunter2.") == b"got ***."
 
 
-def test_a_quoted_secret_is_hidden_whole(environ):
-    request = Request(source={"files": {"a": ""}, "build": "tool --passphrase 'correct horse; staple' -v"})
-    assert redacted(request).source.build == "tool --passphrase '***' -v"
-    assert mask_for(request, Settings()).output(b"got correct horse; staple.") == b"got ***."
+@pytest.mark.parametrize("secret", ["correct horse; staple", 'hunter"2', "hunter'2", "(hunter2)"])
+def test_a_quoted_secret_is_hidden_whole(environ, secret):
+    quoted = '"{}"'.format(secret.replace('"', r"\""))
+    request = Request(source={"files": {"a": ""}, "build": f"tool --passphrase {quoted} -v"})
+    assert redacted(request).source.build == 'tool --passphrase "***" -v'
+    assert mask_for(request, Settings()).output(f"got {secret}.".encode()) == b"got ***."
 
 
 def test_hiding_a_flags_first_word_does_not_uncover_the_token_after_it():

@@ -54,14 +54,15 @@ _SETTING = re.compile(
 # Stricter than a variable's name: `--token-file` takes a path, and `--key` a column.
 _SECRET_FLAG = re.compile(r"--[\w-]*(token|secret|pass(word|wd|phrase)|[a-z][_-]?key)", re.IGNORECASE)
 _USER_FLAG = re.compile(r"-u|--user|--proxy-user")
-# In a shell's line, at any depth of quoting. An operator that ends the word is no part of the value.
+# In a shell's line. The word may start with a quoted part that has spaces, and an operator may end it.
 _FLAG_IN_TEXT = re.compile(
-    rf"(?<![\w-])(?P<flag>{_USER_FLAG.pattern}|{_SECRET_FLAG.pattern})(?:=|(?:\s|\\\n)++)(?!-)"
-    r"""(?P<value>"[^"]*"|'[^']*'|["']?[^\s"']*[^\s"';&|)`])""",
+    rf"(?<![\w-])(?P<flag>{_USER_FLAG.pattern}|{_SECRET_FLAG.pattern})(?:=|(?:\s|\\\n)++|(?<=-u))(?!-)"
+    r"""(?P<value>(?:[\w.@-]+:)?(?:\\?"[^"]*"|'[^']*')?\S*(?<![;&|)`]))""",
     re.IGNORECASE,
 )
-_FLAG_VALUE = re.compile(r"""["']?([^-$"'].{4,}[^"'])["']?""", re.DOTALL)
-_USER_VALUE = re.compile(r"""["']?[\w.@-]+:(?!\$|\d+$)(.{5,}[^"'])["']?""")
+_QUOTES = r"""[\\"']*+"""
+_FLAG_VALUE = re.compile(rf"""{_QUOTES}([^-$].{{4,}}[^\\"']){_QUOTES}""", re.DOTALL)
+_USER_VALUE = re.compile(rf"""{_QUOTES}[\w.@-]+{_QUOTES}:{_QUOTES}(?!\$|\d+$)(.{{5,}}[^\\"']){_QUOTES}""")
 # As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
 _LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!/)(\S+)@(?!sha256:)[\w.-]+\S*")
 # Bitbucket's and Azure's clone URLs start with the account's name, which is all over a project's output.
@@ -91,8 +92,8 @@ def secrets_in(text: str) -> set[str]:
     """URLs' credentials, tokens of well-known forms, and the likes of `password=...`."""
     found = {secret for url in _URL.finditer(text) for secret in _credentials(url)}
     for flag, value in (given.group("flag", "value") for given in _FLAG_IN_TEXT.finditer(text)):
-        # In `KEY&&make` the key ends at the operator, but only if a shell reads the text.
-        readings = (value, re.split(r"[;&|<>]", value)[0])
+        # Only a shell ends the key of `KEY&&make` at the operator, and takes quotes out of a word.
+        readings = (value, re.split(r"[;&|<>]", value)[0], re.sub(r"""\\(.)|["']""", r"\1", value))
         found.update(_given_to(flag, reading) or "" for reading in readings)
     return found.union(*(pattern.findall(text) for pattern in (_TOKEN, _HEADER, _SETTING))) - {""}
 
