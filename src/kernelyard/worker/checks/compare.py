@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelyard.worker.checks.diagnosis import Diagnosis, Fault
-from kernelyard.worker.checks.neighbourhood import fold, neighbourhood
+from kernelyard.worker.checks.neighbourhood import fold, mask_values, neighbourhood
 from kernelyard.worker.checks.tensors import Chunk, bits, chunks, plain
 
 # A few units in the last place for the 16-bit types; for the wide ones, room for another order of summation.
@@ -139,10 +139,12 @@ class _Errors:
         error = (got - want).masked_fill(same, 0.0).nan_to_num(math.inf, math.inf, -math.inf)
         excess = (error.abs() - rounding).clamp(min=0)
         value = want.nan_to_num(0.0, 0.0, 0.0)
+        masked = mask_values(value.abs())
+        value.masked_fill_(masked & same, 0.0)  # Else they would water down the errors of the rest.
         size = value.abs()
         # Rows that cancel altogether hold the noise of a float32 sum, whatever the result's dtype.
         least = min(1.0, TOLERANCES[torch.float32] / (limits.tolerance or 1)) / 16
-        near = neighbourhood(size, least, got == 0)
+        near = neighbourhood(size.masked_fill(masked, 0.0), least, got == 0)
         # Bounded weights, so that no few large elements decide a sum.
         unit = torch.maximum(near, size / 8).clamp(min=torch.finfo(size.dtype).smallest_normal)
         relative = (excess / (size + near)).nan_to_num(0.0, math.inf)

@@ -14,6 +14,8 @@ FOLDED_ROW = 128
 LINES_IN_GROUP, GROUP_QUANTILE = 8, 0.75
 SMALLEST_SHARE = 0.1
 SENTINEL_RATIO = 1000
+# A fill of -1e4 is a mask even beside scores of a hundred.
+LEAST_MASK, MASK_RATIO = 1000, 16
 
 
 def neighbourhood(size: Tensor, least: float, zero: Tensor) -> Tensor:
@@ -22,7 +24,8 @@ def neighbourhood(size: Tensor, least: float, zero: Tensor) -> Tensor:
     No level is under the share `least` of the median row's. `zero` marks the zeros of the result under
     test: a line that it has left out altogether is no rounding noise, however small its values.
     """
-    matrix = _without_sentinels(size).reshape(-1, size.shape[-1] if size.dim() else 1)
+    ordinary = size.masked_fill(_far_above_the_rest(size, SENTINEL_RATIO), 0)
+    matrix = ordinary.reshape(-1, size.shape[-1] if size.dim() else 1)
     largest = matrix.max().clamp(min=torch.finfo(size.dtype).smallest_normal)
     matrix = matrix / largest  # So that sums neither overflow nor vanish.
     if min(matrix.shape) < SHORTEST_LINE:
@@ -41,12 +44,17 @@ def fold(values: Tensor, width: int, filler: float = 0.0) -> Tensor:
     return pad(values.flatten(), (0, -values.numel() % width), value=filler).view(-1, width)
 
 
-def _without_sentinels(size: Tensor) -> Tensor:
-    """A mask of -1e9 must not excuse errors beside it."""
+def mask_values(size: Tensor) -> Tensor:
+    """Which of these magnitudes stand for infinity, as -1e9 does in masked scores."""
+    return _far_above_the_rest(size, MASK_RATIO) & (size >= LEAST_MASK)
+
+
+def _far_above_the_rest(size: Tensor, ratio: float) -> Tensor:
+    """These must not excuse errors beside them."""
     top = size.max()
-    rest = size.masked_fill(size > top / 2, 0)
-    below = rest.max()
-    return torch.where((below > 0) & (below < top / SENTINEL_RATIO), rest, size)
+    large = size > top / 2
+    below = size.masked_fill(large, 0).max()
+    return large & ((below > 0) & (below < top / ratio))
 
 
 def _levels(matrix: Tensor, dim: int) -> Tensor:
