@@ -15,6 +15,11 @@ CHANGES = {
     "attention": lambda: torch.backends.cuda.enable_flash_sdp(False),
     "dtype": lambda: torch.set_default_dtype(torch.float64),
     "device": lambda: torch.set_default_device("meta"),
+    "autocast": lambda: torch.set_autocast_enabled("cpu", True),
+    "autocast's dtype": lambda: torch.set_autocast_dtype("cuda", torch.bfloat16),
+    "fast path": lambda: torch.backends.mha.set_fastpath_enabled(False),
+    "anomalies": lambda: torch.autograd.set_detect_anomaly(True),
+    "einsum": lambda: setattr(torch.backends.opt_einsum, "enabled", not torch.backends.opt_einsum.enabled),
     "denormals": lambda: torch.set_flush_denormal(True),
 }
 

@@ -27,6 +27,10 @@ cublas_allow_fp16_accumulation blas_preferred_backend linalg_preferred_backend r
 sm_carveout_experimental mkldnn_enabled mkldnn_deterministic nnpack_enabled
 math_sdp_allow_fp16_bf16_reduction deterministic_fill_uninitialized_memory
 """
+AUTOCAST: list[tuple[Function, Function]] = [
+    (torch.is_autocast_enabled, torch.set_autocast_enabled),
+    (torch.get_autocast_dtype, torch.set_autocast_dtype),
+]
 COMPILER_CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
 SCALARS = bool | int | float | str
 UNREADABLE = object()
@@ -39,7 +43,7 @@ def _default_device() -> torch.device | None:
 
 def _accessors() -> dict[Hashable, Accessors]:
     native: Any = torch._C
-    cuda = torch.backends.cuda
+    cuda, mha = torch.backends.cuda, torch.backends.mha
     found: dict[Hashable, Accessors] = {
         name: (getattr(native, f"_get_{name}"), getattr(native, f"_set_{name}"))
         for name in SWITCHES.split()
@@ -52,6 +56,12 @@ def _accessors() -> dict[Hashable, Accessors]:
         found[name] = (getattr(native, f"_get_cublas_{name}"), partial(setattr, cuda.matmul, name))
     for name in ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp"):
         found[name] = (getattr(cuda, f"{name}_enabled"), getattr(cuda, f"enable_{name}"))
+    for device in ("cpu", "cuda"):
+        for read, write in AUTOCAST:
+            found[read.__name__, device] = (partial(read, device), partial(write, device))
+    for name in ("enabled", "strategy"):
+        einsum = torch.backends.opt_einsum
+        found["einsum", name] = (partial(getattr, einsum, name), partial(setattr, einsum, name))
     return found | {
         "deterministic": (
             lambda: (
@@ -63,6 +73,11 @@ def _accessors() -> dict[Hashable, Accessors]:
         "default_dtype": (torch.get_default_dtype, torch.set_default_dtype),
         "default_device": (_default_device, torch.set_default_device),
         "grad": (torch.is_grad_enabled, native._set_grad_enabled),
+        "anomalies": (
+            lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+            lambda mode: torch.set_anomaly_enabled(*mode),
+        ),
+        "attention_fast_path": (mha.get_fastpath_enabled, mha.set_fastpath_enabled),
         "threads": (torch.get_num_threads, torch.set_num_threads),
         "flush_denormal": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
     }
