@@ -55,6 +55,7 @@ def test_every_form_gives_the_same_cases(read, text):
         ("layer,k\nup,1\nTotal,1\n", "line 3: a row of totals"),
         ("k,p,k\n1,2,3\n", "line 1, column 3: two columns"),
         ("k,notes\n1,x\n", r"column 2 \(notes\).*valid: layer, k"),
+        ("k,Notes (x)\n1,x\n", r"column 2 \(Notes \(x\)\).*valid: layer, k"),
         ('layer,k\n"up,1\ndown,2\n', "line 2: check its quotes"),
         ("16,4096\n", "names its columns"),
         ("layer,k\n", "no cases"),

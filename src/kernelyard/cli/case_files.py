@@ -136,6 +136,7 @@ def _records(path: Path, text: str, separator: str, strict: bool) -> Iterator[Re
 def _header(records: Iterator[Record]) -> Record:
     """The first row of several names, or else of one. What stands above it is a title."""
     single: Record = (0, [])
+    oddly_named: Record = (0, [])  # As with `Notes (x)`, which the suite will then refuse by its column.
     for line, cells in itertools.islice(records, MAX_TITLE_ROWS):
         names = list(filter(None, cells))
         if all(map(_NAME.fullmatch, names)):
@@ -144,7 +145,9 @@ def _header(records: Iterator[Record]) -> Record:
             single = single if single[1] and " " not in single[1][-1] else (line, cells)
         elif isinstance(guess(names[0]), int | float):  # The cases have begun.
             break
-    return single
+        elif len(names) > 1 and not oddly_named[1] and all(isinstance(guess(name), str) for name in names):
+            oddly_named = line, cells
+    return single if single[1] else oddly_named
 
 
 def _cell(text: str, separator: str, where: str) -> Value:
