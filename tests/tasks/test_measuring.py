@@ -89,7 +89,7 @@ def test_writes_in_place_and_several_results_are_checked(node, device):
     assert timers == (
         {"call": "wall"} if device == "cpu" else {"cold": "graph", "hot": "graph", "call": "events"}
     )
-    assert rows["no_write"].detail.startswith("written argument 0")
+    assert rows["no_write"].detail.startswith("written argument 1")
     assert rows["second_result"].detail.startswith("result 1")
 
 

@@ -252,7 +252,7 @@ def test_prepare_is_checked_but_not_timed(node, device):
     timing = rows["right"].timings["call"]
     assert timing.median_us < 20_000
     assert timing.tflops == pytest.approx(256 / timing.median_us / 1e6)
-    assert rows["forgets_to_unpack"].detail.startswith("written argument 0")
+    assert rows["forgets_to_unpack"].detail.startswith("written argument 2")
     assert "already makes its result" in rows["all_in_prepare"].detail
     assert "`prepare` changed argument 1" in rows["in_place"].detail
     assert device != "cpu" or "past the end of a tensor that `prepare` makes" in rows["overruns"].detail

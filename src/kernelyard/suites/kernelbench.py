@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from kernelyard.errors import Refused
 from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import Function, Suite
-from kernelyard.suites.weights import build_randomised, copy_if_reordered
+from kernelyard.suites.weights import Salts, build_randomised, copy_if_reordered
 
 DEFINES_SOLUTION = re.compile(rb"^(\xef\xbb\xbf)?class\s+ModelNew\b", re.MULTILINE)
 
@@ -62,14 +62,23 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
         call: Function = model.to(device).__call__
         return torch.no_grad()(call)
 
-    def original() -> Function:
-        return ready(build_randomised(partial(build, problem["Model"]))[0])
+    build_original = partial(build, problem["Model"])
+    solutions_salts: Salts = ()
+
+    def original(salts: Salts) -> Function:
+        return ready(build_randomised(build_original, salts=salts).model)
 
     def rewrite() -> Function:
-        model, constants = build_randomised(partial(build, problem["Model"]))
-        new, _ = build_randomised(partial(build, solution["ModelNew"]), only=constants)
-        copy_if_reordered(model, new)
-        return ready(new)
+        nonlocal solutions_salts
+        build_new = partial(build, solution["ModelNew"])
+        theirs = build_randomised(build_original)
+        ours = build_randomised(build_new, like=theirs)
+        # Names are known only once a model is made, so both are then made again.
+        if solutions_salts := theirs.salts_beside(ours):
+            ours = build_randomised(build_new, like=theirs, salts=ours.salts_beside(theirs))
+            theirs = build_randomised(build_original, salts=solutions_salts)
+        copy_if_reordered(theirs.model, ours.model)
+        return ready(ours.model)
 
     @suite.inputs
     def inputs() -> tuple[Any, ...]:
@@ -78,8 +87,8 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
         return tuple(tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), arguments))
 
     oracle = cache(original)
-    suite.reference(lambda *arguments: oracle()(*arguments))
-    suite.setup("reference")(original)
+    suite.reference(lambda *arguments: oracle(())(*arguments))
+    suite.setup("reference")(lambda: original(()))
     if "ModelNew" in solution:
-        suite.setup("ModelNew")(rewrite)
+        suite.setup("ModelNew", reference=lambda *arguments: oracle(solutions_salts)(*arguments))(rewrite)
     return suite

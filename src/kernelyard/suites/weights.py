@@ -1,7 +1,10 @@
 """Gives two models the same random weights. A norm's initial ones and zeros could be ignored unseen."""
 
 import math
-from collections.abc import Callable, Collection
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,29 +13,49 @@ from torch.nn.modules import module as modules
 
 Constant = tuple[int, float]
 """A tensor that holds one value throughout: its number of elements, and that value."""
+Salts = tuple[str | None, ...]
+"""For each tensor that is replaced, in turn: a text that gives it other values than its equals get."""
+
+
+@dataclass(frozen=True)
+class Randomised:
+    model: nn.Module
+    replaced: list[tuple[Constant, str | None]]
+    """In turn, each with its name if the model still holds it."""
+
+    def counts(self) -> Counter[Constant]:
+        return Counter(constant for constant, _ in self.replaced)
+
+    def salts_beside(self, other: "Randomised") -> Salts:
+        """The names of equal constants that both models name alike. Else a mix-up of two would not show."""
+        counts = self.counts()
+        unmatched = {constant for constant, _ in set(self.replaced) ^ set(other.replaced)}
+        unmatched |= {constant for constant, name in self.replaced + other.replaced if name is None}
+        salts = tuple(None if each in unmatched or counts[each] == 1 else n for each, n in self.replaced)
+        return salts if any(salts) else ()
 
 
 def build_randomised(
-    build: Callable[[], nn.Module], only: Collection[Constant] | None = None
-) -> tuple[nn.Module, set[Constant]]:
-    """Gives the model, and the constants that were replaced: all of its own, or else `only` these.
+    build: Callable[[], nn.Module], like: Randomised | None = None, salts: Salts = ()
+) -> Randomised:
+    """Replaces all of the model's constants, or else only those that the model `like` had.
 
     Equal constants get equal values, so a rewrite may name and order its weights as it likes. They get them
     as they are added to the model, so it may also pack them into other tensors.
     """
-    replaced: set[Constant] = set()
+    replaced: list[tuple[Constant, Tensor]] = []
+    wanted, next_salts = like.counts() if like else None, iter(salts)
 
     @torch.no_grad()
     def randomise(tensor: Tensor | None) -> None:
-        if tensor is None or not (constant := _constant(tensor)):
+        if tensor is None or not (constant := _stands_for(tensor, wanted)):
             return
         count, value = constant
-        # Any other constant buffer is a setting, which a rewrite may well hold as a number.
-        if constant in only if only is not None else isinstance(tensor, nn.Parameter) or value in (0, 1):
-            generator = torch.Generator().manual_seed(hash(constant) % 2**32)
-            noise = torch.rand(count, generator=generator, device="cpu").view(tensor.shape) - 0.5
-            tensor.copy_(value * (1 + noise) if value else noise)  # A variance stays positive.
-            replaced.add(constant)
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{constant}{next(next_salts, None)}".encode()))
+        noise = torch.rand(count, generator=generator, device="cpu") - 0.5
+        noise = noise.repeat(tensor.numel() // count).view(tensor.shape)
+        tensor.copy_(value * (1 + noise) if value else noise)  # A variance stays positive.
+        replaced.append((constant, tensor))
 
     def on_tensor(owner: nn.Module, _: str, tensor: Tensor | None) -> None:
         if not type(owner).__module__.startswith("torch.nn"):  # Those fill theirs in afterwards.
@@ -48,7 +71,8 @@ def build_randomised(
     ):
         model = build()
     on_module(None, "", model)
-    return model, replaced
+    names = {id(tensor): name for name, tensor in _state(model).items()}
+    return Randomised(model, [(constant, names.get(id(tensor))) for constant, tensor in replaced])
 
 
 @torch.no_grad()
@@ -59,6 +83,18 @@ def copy_if_reordered(original: nn.Module, model: nn.Module) -> None:
     if list(theirs) != list(ours) and shapes[0] == shapes[1]:
         for name, tensor in theirs.items():
             ours[name].copy_(tensor)
+
+
+def _stands_for(tensor: Tensor, wanted: Counter[Constant] | None) -> Constant | None:
+    """The constant whose random values the tensor takes, once or several times over. None leaves it alone."""
+    if not (constant := _constant(tensor)):
+        return None
+    (count, value), is_weight = constant, isinstance(tensor, nn.Parameter)
+    if wanted is None:  # Any other constant buffer is a setting, which a rewrite may well hold as a number.
+        return constant if is_weight or value in (0, 1) else None
+    # One weight may stand for several that lie end to end, as the biases of q, k and v do.
+    parts = (n for n in range(1, 1 + (wanted.total() if is_weight else 1)) if count % n == 0)
+    return next(((count // n, value) for n in parts if wanted[count // n, value] >= n), None)
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:

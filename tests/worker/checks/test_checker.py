@@ -6,6 +6,7 @@ import numpy
 import pytest
 import torch
 
+from kernelyard import assert_close
 from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.checks.checker import Checker
 from kernelyard.worker.protocol import RowFailed
@@ -156,5 +157,29 @@ def test_results_under_each_others_keys_are_wrong():
 
     arguments = drawn(lambda: torch.randn(4))
     check(reference, reference, arguments)
-    with pytest.raises(RowFailed, match="keys"):
+    with pytest.raises(RowFailed, match=r"result 0 \(`low`\)"):
         check(reference, lambda x: {"high": x - 1, "low": x + 1}, arguments)
+    with pytest.raises(RowFailed, match="keys"):
+        check(reference, lambda x: {"least": x - 1, "high": x + 1}, arguments)
+
+
+def test_a_dicts_order_does_not_count_at_any_depth():
+    def reference(x):
+        return x * 2, {"bounds": {"low": x - 1, "high": x + 1}, "sum": x.cumsum(0)}
+
+    def reordered(x):
+        return x * 2, {"sum": x.cumsum(0), "bounds": {"high": x + 1, "low": x - 1}}
+
+    x = torch.randn(4)
+    assert check(reference, reordered, drawn(lambda: torch.randn(4))) == []
+    assert_close(reordered(x), reference(x))
+
+
+def test_a_wrong_tensor_in_a_written_list_is_named_by_both_places():
+    def step(rate, weights, count=3):
+        for weight in weights[:count]:
+            weight.mul_(rate)
+
+    arguments = drawn(lambda: (0.5, [torch.randn(4) for _ in range(3)]), written=[1])
+    with pytest.raises(RowFailed, match="tensor 2 of written argument 1"):
+        check(step, lambda *given: step(*given, count=2), arguments)

@@ -66,7 +66,7 @@ def test_an_output_that_the_reference_overwrites_starts_as_poison(node, device):
         suite.impl("unguardable")(lambda x, out: (x.new_empty(1).resize_(99), adds(x, out))[1])
     """
     job = job_of(node, device, suite)
-    assert_verdicts(job, adds="written argument 0 (`out`)", unguardable="(`out`)")
+    assert_verdicts(job, adds="written argument 1 (`out`)", unguardable="(`out`)")
     assert any("only overwrites" in row.detail for row in job.rows if row.impl == "adds")
 
 
@@ -230,8 +230,13 @@ def test_a_check_that_raises_or_misses_an_output_says_so(node, device):
         suite.impl("broken", check=lambda got: got.missing)(lambda x: x + 1)
         suite.impl("false", check=lambda got, args: torch.equal(got, args[0]))(lambda x: x + 1)
         suite.impl("blind", check=lambda got: True)(lambda x: x + 1)
+        suite.impl("fails", check=lambda: __import__("pytest").fail("values differ"))(lambda x: x + 1)
+        suite.impl("talks", check=lambda: "mismatch")(lambda x: x + 1)
     """
-    broken, false, blind = job_of(node, device, suite).rows
+    broken, false, blind, fails, talks = job_of(node, device, suite).rows
+    assert (fails.status, talks.status) == ("wrong", "raised")
+    assert fails.detail.startswith("values differ")
+    assert "it returned 'mismatch'; assert, or return True or False" in talks.detail
     assert (broken.status, false.status, blind.status) == ("raised", "wrong", "ok")
     assert broken.detail.startswith("in the check: suite.py:")
     assert "nothing checks written argument 0" in blind.warnings[0]
@@ -343,6 +348,53 @@ REORDERED = "self.norm, self.second, self.first = nn.LayerNorm(32), nn.Linear(32
 )
 def test_kernelbench_models_share_random_weights(node, device, layers, result, status):
     job = job_of(node, device, MODELS.format(layers=layers, result=result))
+    assert [row.status for row in job.rows] == ["ok", status]
+
+
+TWO_NORMS = """
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.q, self.k = nn.LayerNorm(32), nn.LayerNorm(32)
+
+        def forward(self, x):
+            return self.q(x) * self.k(x.flip(0))
+
+    class ModelNew(nn.Module):
+        def __init__(self):
+            super().__init__()
+            {layers}
+
+        def forward(self, x):
+            first, second = {norms}
+            return first(x) * second(x.flip(0))
+
+    get_inputs, get_init_inputs = lambda: [torch.randn(16, 32)], lambda: []
+"""
+NORMS = "nn.LayerNorm(32), nn.LayerNorm(32)"
+JOINED = "self.w, self.b = map(nn.Parameter, map(torch.cat, zip(self.q.parameters(), self.k.parameters())))"
+END_TO_END = "self.w, self.b = nn.Parameter(torch.ones(64)), nn.Parameter(torch.zeros(64))"
+HALVES = (
+    "(lambda x, given=given: nn.functional.layer_norm(x, (32,), *given)"
+    " for given in zip(self.w.chunk(2), self.b.chunk(2)))"
+)
+
+
+@pytest.mark.parametrize(
+    ("layers", "norms", "status"),
+    [
+        (f"self.q, self.k = {NORMS}", "self.q, self.k", "ok"),
+        (f"self.k, self.q = {NORMS}", "self.q, self.k", "ok"),
+        (f"self.a, self.b = {NORMS}", "self.b, self.a", "ok"),
+        (f"self.q, self.k = {NORMS}; {JOINED}", HALVES, "ok"),
+        (END_TO_END, HALVES, "ok"),
+        (f"self.q, self.k = {NORMS}", "self.q, self.q", "wrong"),
+        (f"self.k, self.q = {NORMS}", "self.k, self.q", "wrong"),
+    ],
+    ids=["same", "reordered", "renamed", "joined", "end to end", "one twice", "swapped"],
+)
+def test_kernelbench_weights_that_start_equal_are_told_apart(node, device, layers, norms, status):
+    job = job_of(node, device, TWO_NORMS.format(layers=layers, norms=norms))
     assert [row.status for row in job.rows] == ["ok", status]
 
 

@@ -1,5 +1,6 @@
 """Checks what a callable, or a graph of its calls, has done, on values that it has never seen."""
 
+import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from kernelyard.worker.blame import MAX_LENGTH
 from kernelyard.worker.checks.compare import STRETCH, TOLERANCES, change_mismatch, mismatch
 from kernelyard.worker.checks.outputs import (
     Output,
+    ordered_like,
     results_of,
     structure_mismatch,
     tolerances_for,
@@ -131,6 +133,7 @@ class Checker:
         reference = Reference(self.reference, writes)
         starts = {index: copy_of(written_of(before, writes)[index].tensor) for index in self.study.updated}
         want = reference(before)
+        result, got = ordered_like(result, want), ordered_like(got, want)
         results = results_of(want)
         expected = results + written_of(before, writes)
         if any(leaf is not None for leaf in tree_leaves(want)) and (problem := structure_mismatch(got, want)):
@@ -195,21 +198,36 @@ class Checker:
             want = Reference(self.reference, writes)(values)
             offered |= {"want": want, "want_written": _by_name(values, writes)}
             if not structure_mismatch(result, want):
-                self._check_layouts(results_of(result), results_of(want), arguments, values)
+                ours = results_of(ordered_like(result, want))
+                self._check_layouts(ours, results_of(want), arguments, values)
         returned = set(map(address, tensors_in(result)))
         for output in written_of(arguments.values, writes) if not takes(check, "written") else ():
             if address(output.tensor) not in returned:
                 self.warnings.setdefault(f"nothing checks {output.label}: have the check take `written`")
         try:
-            verdict = call_with(check, self.case | offered, self.device)
-        except AssertionError as failure:
+            passed = _means_passed(call_with(check, self.case | offered, self.device))
+        except _check_failures() as failure:
             line = traceback.extract_tb(failure.__traceback__)[-1].line
             message = (str(failure).strip() or f"the check failed: {line}")[:MAX_LENGTH]
             raise self.wrong(message.encode(errors="replace").decode()) from None
         except Exception as error:
             raise SuiteFailed("in the check") from error
-        if verdict is not None and not torch.as_tensor(verdict).all():  # As `return torch.equal(...)` gives.
+        if not passed:
             raise self.wrong("the check returned false")
+
+
+def _check_failures() -> tuple[type[BaseException], ...]:
+    """`pytest.fail` raises no Exception. Importing pytest is slow, and a check that uses it has done so."""
+    pytest = sys.modules.get("pytest")
+    return (AssertionError, pytest.fail.Exception) if pytest else (AssertionError,)
+
+
+def _means_passed(verdict: Any) -> bool:
+    """A check may assert, or return what `torch.equal` or `==` gives."""
+    try:
+        return verdict is None or bool(torch.as_tensor(verdict).all())
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(f"it returned {verdict!r:.80}; assert, or return True or False") from None
 
 
 def own_outputs(result: Any, arguments: Arguments) -> list[Tensor]:

@@ -39,15 +39,24 @@ def results_of(returned: Any) -> list[Output]:
     ]
 
 
+def ordered_like(got: Any, want: Any) -> Any:
+    """`got`, with the keys of each of its dicts in the order that `want` has."""
+    if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
+        return {key: ordered_like(got[key], part) for key, part in want.items()}
+    if isinstance(got, list | tuple) and isinstance(want, list | tuple) and len(got) == len(want):
+        return list(map(ordered_like, got, want))
+    return got
+
+
 def written_of(values: Values, writes: Mapping[int, str | int]) -> list[Output]:
     """`writes` gives each written position's name, or its number where it has none."""
-    tensors = [(name, tensor) for position, name in writes.items() for tensor in tensors_in(values[position])]
-    return [
-        Output(f"written argument {index} (`{name}`)", (name,), tensor)
-        if isinstance(name, str)
-        else Output(f"written argument {index}", (), tensor)
-        for index, (name, tensor) in enumerate(tensors)
-    ]
+    outputs = []
+    for position, name in writes.items():
+        keys, tensors = (name,) if isinstance(name, str) else (), tensors_in(values[position])
+        label = f"written argument {position}" + (f" (`{name}`)" if keys else "")
+        for index, tensor in enumerate(tensors):
+            outputs.append(Output(f"tensor {index} of {label}" if len(tensors) > 1 else label, keys, tensor))
+    return outputs
 
 
 def tolerances_for(outputs: list[Output], tolerance: Tolerance | None) -> list[float | None]:
@@ -66,7 +75,7 @@ def structure_mismatch(got: Any, want: Any) -> str | None:
     for leaf in tree_leaves((want, got)):
         if leaf is not None and not isinstance(leaf, READABLE):
             return f"a {type(leaf).__name__} cannot be compared: return tensors, or write a @suite.check"
-    if isinstance(got, dict) and isinstance(want, dict) and list(got) != list(want):
+    if isinstance(got, dict) and isinstance(want, dict) and got.keys() != want.keys():
         return f"it returns the keys {list(got)}, and the reference {list(want)}"
     ours, theirs = len(results_of(got)), len(results_of(want))
     return None if ours == theirs else f"it returns {ours} results, and the reference {theirs}"
@@ -77,7 +86,8 @@ def results_mismatch(got: Any, want: Any, tolerance: Tolerance | None) -> str | 
         return problem
     if not (wanted := results_of(want)):
         return "there is no tensor or number to compare"
-    for ours, theirs, allowed in zip(results_of(got), wanted, tolerances_for(wanted, tolerance), strict=True):
+    results = results_of(ordered_like(got, want))
+    for ours, theirs, allowed in zip(results, wanted, tolerances_for(wanted, tolerance), strict=True):
         if problem := mismatch(ours.tensor, theirs.tensor, allowed):
             return f"{theirs.label}: {problem}" if len(wanted) > 1 else problem
     return None
