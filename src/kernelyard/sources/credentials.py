@@ -54,14 +54,15 @@ _SETTING = re.compile(
 # Stricter than a variable's name: `--token-file` takes a path, and `--key` a column.
 _SECRET_FLAG = re.compile(r"--[\w-]*(token|secret|pass(word|wd|phrase)|[a-z][_-]?key)", re.IGNORECASE)
 _USER_FLAG = re.compile(r"-u|--user|--proxy-user")
-# In a shell's line. The word may start with a quoted part that has spaces, and an operator may end it.
+# In a shell's line. The word may start with a quoted part that has spaces, unless that has flags of its own.
+# An operator may end it.
 _FLAG_IN_TEXT = re.compile(
-    rf"(?<![\w-])(?P<flag>{_USER_FLAG.pattern}|{_SECRET_FLAG.pattern})(?:=|(?:\s|\\\n)++|(?<=-u))(?!-)"
-    r"""(?P<value>(?:[\w.@-]+:)?(?:\\?"[^"]*"|'[^']*')?\S*(?<![;&|)`]))""",
+    rf"(?<![\w-])(?P<flag>{_USER_FLAG.pattern}|{_SECRET_FLAG.pattern})(?:=|(?:\s|\\\n)++|(?<=-u))(?!--|-\w\b)"
+    r"""(?P<value>(?:[\w.@-]+:)?(?:\\?"(?:(?! -)[^"])*"|'(?:(?! -)[^'])*')?\S*(?<![;&|)`]))""",
     re.IGNORECASE,
 )
-_QUOTES = r"""[\\"']*+"""
-_FLAG_VALUE = re.compile(rf"""{_QUOTES}([^-$].{{4,}}[^\\"']){_QUOTES}""", re.DOTALL)
+_QUOTES = r"""(?:\\*["'])*+"""
+_FLAG_VALUE = re.compile(rf"""{_QUOTES}(?!--|\$)(.{{5,}}[^\\"']){_QUOTES}""", re.DOTALL)
 _USER_VALUE = re.compile(rf"""{_QUOTES}[\w.@-]+{_QUOTES}:{_QUOTES}(?!\$|\d+$)(.{{5,}}[^\\"']){_QUOTES}""")
 # As a proxy or a database may be given, with no scheme. An image's NAME:TAG@sha256 is none.
 _LOGIN = re.compile(r"(?!mailto:)[\w.-]+:(?!/)(\S+)@(?!sha256:)[\w.-]+\S*")
@@ -93,7 +94,7 @@ def secrets_in(text: str) -> set[str]:
     found = {secret for url in _URL.finditer(text) for secret in _credentials(url)}
     for flag, value in (given.group("flag", "value") for given in _FLAG_IN_TEXT.finditer(text)):
         # Only a shell ends the key of `KEY&&make` at the operator, and takes quotes out of a word.
-        readings = (value, re.split(r"[;&|<>]", value)[0], re.sub(r"""\\(.)|["']""", r"\1", value))
+        readings = (value, re.split(r"[;&|<>)]", value)[0], re.sub(r"""\\(.)|["']""", r"\1", value))
         found.update(_given_to(flag, reading) or "" for reading in readings)
     return found.union(*(pattern.findall(text) for pattern in (_TOKEN, _HEADER, _SETTING))) - {""}
 
