@@ -39,14 +39,14 @@ def test_a_huge_mask_value_excuses_nothing_else():
 
 
 @pytest.mark.parametrize("fill", [-1e4, -1e9, 1e9, torch.finfo(torch.bfloat16).min, -torch.inf])
-@pytest.mark.parametrize("size", [1, 30])
+@pytest.mark.parametrize("size", [1, 12, 30])
 @pytest.mark.parametrize("added", [False, True])
 def test_a_mask_hides_no_wrong_scale_and_fails_no_right_kernel(fill, size, added):
     q, k = torch.randn(2, 256, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
     mask = torch.full((256, 256), fill).triu(1)
 
     def masked(scores):
-        return (scores + mask if added else scores.masked_fill(mask != 0, fill)).bfloat16()
+        return (scores + mask.to(scores.dtype) if added else scores.masked_fill(mask != 0, fill)).bfloat16()
 
     exact = q.float() @ k.float().T * (size / 8)
     assert mismatch(masked(q @ k.T * (size / 8)), masked(exact)) is None

@@ -137,11 +137,12 @@ class _Errors:
     def of(cls, got: Tensor, want: Tensor, rounding: Tensor | float, limits: _Limits) -> "_Errors":
         same = (got == want) | (got.isnan() & want.isnan())
         error = (got - want).masked_fill(same, 0.0).nan_to_num(math.inf, math.inf, -math.inf)
-        excess = (error.abs() - rounding).clamp(min=0)
         value = want.nan_to_num(0.0, 0.0, 0.0)
         masked = mask_values(value.abs())
-        value.masked_fill_(masked & same, 0.0)  # Else they would water down the errors of the rest.
-        size = value.abs()
+        # Masks that are right are left out of every sum, or they would water down the errors of the rest.
+        right = masked & (error.abs() <= limits.tolerance * value.abs())
+        value, error = value.masked_fill_(right, 0.0), error.masked_fill_(right, 0.0)
+        excess, size = (error.abs() - rounding).clamp(min=0), value.abs()
         # Rows that cancel altogether hold the noise of a float32 sum, whatever the result's dtype.
         least = min(1.0, TOLERANCES[torch.float32] / (limits.tolerance or 1)) / 16
         near = neighbourhood(size.masked_fill(masked, 0.0), least, got == 0)
