@@ -72,10 +72,10 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
         nonlocal solutions_salts
         build_new = partial(build, solution["ModelNew"])
         theirs = build_randomised(build_original)
-        ours = build_randomised(build_new, like=theirs)
-        # Names are known only once a model is made, so both are then made again.
-        if solutions_salts := theirs.salts_beside(ours):
-            ours = build_randomised(build_new, like=theirs, salts=ours.salts_beside(theirs))
+        ours = build_randomised(build_new, only=theirs.counts())
+        solutions_salts, lacking = theirs.salts_beside(ours), theirs.counts() - ours.counts()
+        if solutions_salts or lacking.total() > 1:  # These show only in finished models, so make both again.
+            ours = build_randomised(build_new, theirs.counts(), ours.salts_beside(theirs), lacking)
             theirs = build_randomised(build_original, salts=solutions_salts)
         copy_if_reordered(theirs.model, ours.model)
         return ready(ours.model)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,22 +36,32 @@ class Randomised:
 
 
 def build_randomised(
-    build: Callable[[], nn.Module], like: Randomised | None = None, salts: Salts = ()
+    build: Callable[[], nn.Module],
+    only: Collection[Constant] | None = None,
+    salts: Salts = (),
+    lacking: Mapping[Constant, int] | None = None,
 ) -> Randomised:
-    """Replaces all of the model's constants, or else only those that the model `like` had.
+    """Replaces all of the model's constants, or else `only` these.
 
     Equal constants get equal values, so a rewrite may name and order its weights as it likes. They get them
-    as they are added to the model, so it may also pack them into other tensors.
+    as they are added to the model, so it may also pack them into other tensors. And one of its weights may
+    stand for several that it is `lacking`, end to end, as with the biases of q, k and v.
     """
     replaced: list[tuple[Constant, Tensor]] = []
-    wanted, next_salts = like.counts() if like else None, iter(salts)
+    next_salts = iter(salts)
 
     @torch.no_grad()
     def randomise(tensor: Tensor | None) -> None:
-        if tensor is None or not (constant := _stands_for(tensor, wanted)):
+        if tensor is None or not (constant := _constant(tensor)):
+            return
+        is_weight, salt = isinstance(tensor, nn.Parameter), None
+        # Any other constant buffer is a setting, which a rewrite may well hold as a number.
+        if constant in only if only is not None else is_weight or constant[1] in (0, 1):
+            salt = next(next_salts, None)
+        elif not (is_weight and lacking and (constant := _part_of(constant, lacking))):
             return
         count, value = constant
-        generator = torch.Generator().manual_seed(zlib.crc32(f"{constant}{next(next_salts, None)}".encode()))
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{constant}{salt}".encode()))
         noise = torch.rand(count, generator=generator, device="cpu") - 0.5
         noise = noise.repeat(tensor.numel() // count).view(tensor.shape)
         tensor.copy_(value * (1 + noise) if value else noise)  # A variance stays positive.
@@ -85,16 +95,11 @@ def copy_if_reordered(original: nn.Module, model: nn.Module) -> None:
             ours[name].copy_(tensor)
 
 
-def _stands_for(tensor: Tensor, wanted: Counter[Constant] | None) -> Constant | None:
-    """The constant whose random values the tensor takes, once or several times over. None leaves it alone."""
-    if not (constant := _constant(tensor)):
-        return None
-    (count, value), is_weight = constant, isinstance(tensor, nn.Parameter)
-    if wanted is None:  # Any other constant buffer is a setting, which a rewrite may well hold as a number.
-        return constant if is_weight or value in (0, 1) else None
-    # One weight may stand for several that lie end to end, as the biases of q, k and v do.
-    parts = (n for n in range(1, 1 + (wanted.total() if is_weight else 1)) if count % n == 0)
-    return next(((count // n, value) for n in parts if wanted[count // n, value] >= n), None)
+def _part_of(whole: Constant, parts: Mapping[Constant, int]) -> Constant | None:
+    for (count, value), copies in parts.items():
+        if value == whole[1] and whole[0] % count == 0 and whole[0] <= copies * count:
+            return count, value
+    return None
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:

@@ -388,10 +388,11 @@ HALVES = (
         (f"self.a, self.b = {NORMS}", "self.b, self.a", "ok"),
         (f"self.q, self.k = {NORMS}; {JOINED}", HALVES, "ok"),
         (END_TO_END, HALVES, "ok"),
+        (f"self.q, self.k = {NORMS}; {END_TO_END}", "lambda x: self.q(x) + self.b[:32], self.k", "ok"),
         (f"self.q, self.k = {NORMS}", "self.q, self.q", "wrong"),
         (f"self.k, self.q = {NORMS}", "self.k, self.q", "wrong"),
     ],
-    ids=["same", "reordered", "renamed", "joined", "end to end", "one twice", "swapped"],
+    ids=["same", "reordered", "renamed", "joined", "end to end", "its own zeros", "one twice", "swapped"],
 )
 def test_kernelbench_weights_that_start_equal_are_told_apart(node, device, layers, norms, status):
     job = job_of(node, device, TWO_NORMS.format(layers=layers, norms=norms))
