@@ -173,6 +173,9 @@ def test_a_dicts_order_does_not_count_at_any_depth():
     x = torch.randn(4)
     assert check(reference, reordered, drawn(lambda: torch.randn(4))) == []
     assert_close(reordered(x), reference(x))
+    misnamed = x * 2, {"bounds": {"high": x - 1, "most": x + 1}, "sum": x.cumsum(0)}
+    with pytest.raises(AssertionError, match=r"the keys \['high', 'most'\]"):
+        assert_close(misnamed, reference(x))
 
 
 def test_a_wrong_tensor_in_a_written_list_is_named_by_both_places():

@@ -75,8 +75,8 @@ def structure_mismatch(got: Any, want: Any) -> str | None:
     for leaf in tree_leaves((want, got)):
         if leaf is not None and not isinstance(leaf, READABLE):
             return f"a {type(leaf).__name__} cannot be compared: return tensors, or write a @suite.check"
-    if isinstance(got, dict) and isinstance(want, dict) and got.keys() != want.keys():
-        return f"it returns the keys {list(got)}, and the reference {list(want)}"
+    if problem := _keys_mismatch(got, want):
+        return problem
     ours, theirs = len(results_of(got)), len(results_of(want))
     return None if ours == theirs else f"it returns {ours} results, and the reference {theirs}"
 
@@ -90,4 +90,14 @@ def results_mismatch(got: Any, want: Any, tolerance: Tolerance | None) -> str | 
     for ours, theirs, allowed in zip(results, wanted, tolerances_for(wanted, tolerance), strict=True):
         if problem := mismatch(ours.tensor, theirs.tensor, allowed):
             return f"{theirs.label}: {problem}" if len(wanted) > 1 else problem
+    return None
+
+
+def _keys_mismatch(got: Any, want: Any) -> str | None:
+    if isinstance(got, dict) and isinstance(want, dict):
+        if got.keys() != want.keys():
+            return f"it returns the keys {list(got)}, and the reference {list(want)}"
+        got, want = [got[key] for key in want], list(want.values())
+    if isinstance(got, list | tuple) and isinstance(want, list | tuple):
+        return next(filter(None, map(_keys_mismatch, got, want)), None)
     return None
