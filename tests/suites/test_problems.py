@@ -284,3 +284,9 @@ def test_a_mistake_in_a_problem_is_named(write, files, words):
     write(folder() | files)
     with pytest.raises(Refused, match=words):
         load_suite("p/definition.json")
+
+
+def test_a_case_without_an_axis_names_it(write):
+    write(folder())
+    with pytest.raises(ValueError, match="no size for rows, which scale needs"):
+        arguments("p/definition.json", half=2)

@@ -113,6 +113,16 @@ def test_set_up_keeps_the_fastest_variant_and_cost_gives_rates(node):
     assert timing.tflops == pytest.approx(64 / timing.median_us / 1e6)
 
 
+def test_a_cost_that_is_no_cost_is_named(node):
+    prelude = """
+        suite.impl("none", cost=lambda: None)(lambda x: x * 2)
+        suite.impl("negative", cost=lambda: {"flops": -1})(lambda x: x * 2)
+    """
+    none, negative = run(node, source=source(prelude=prelude))[0].rows
+    assert "`cost` must return a dict" in none.detail
+    assert "in what `cost` returned: flops: " in negative.detail
+
+
 def test_a_job_never_passes_by_doing_nothing(node):
     code = source(add="pass", picky="raise Skip('not today')")
     assert run(node, "test", source=code)[0].state == "passed"

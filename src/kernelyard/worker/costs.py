@@ -1,11 +1,13 @@
 """The work that a suite says one call does, which may depend on the arguments' values."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import torch
+from pydantic import ValidationError
 
+from kernelyard.errors import problems
 from kernelyard.schema import Case
 from kernelyard.suites.suite import Function, call_with
 from kernelyard.worker.arguments import Arguments, tensors_in
@@ -32,9 +34,7 @@ def work_of(
         arguments.restore()
         offered = dict(zip(names, arguments.values, strict=False)) | {"args": arguments.values}
         taken = {name: value for name, value in offered.items() if name in wanted}
-        given = call_with(function, case | taken, device) if function else {}
-        numbers = {name: value.item() if torch.is_tensor(value) else value for name, value in given.items()}
-        return Cost.model_validate(numbers)
+        return _checked(call_with(function, case | taken, device) if function else {})
 
     costs = [cost_of(arguments) for arguments in (sets if wanted & {"args", *names} else sets[:1])]
     cost = costs[0]
@@ -44,6 +44,16 @@ def work_of(
     if "precision" not in cost.model_fields_set:
         cost.precision = next((PRECISIONS.get(each.dtype) for each in tensors_in(sets[0].values)), None)
     return Work(cost=cost, operand_bits=bits)
+
+
+def _checked(given: object) -> Cost:
+    if not isinstance(given, Mapping):
+        raise TypeError(f'`cost` must return a dict, such as {{"bytes": 1024}}, not {given!r:.60}')
+    numbers = {name: value.item() if torch.is_tensor(value) else value for name, value in given.items()}
+    try:
+        return Cost.model_validate(numbers)
+    except ValidationError as invalid:
+        raise ValueError(f"in what `cost` returned: {problems(invalid)}") from None
 
 
 def _narrowest_bits(arguments: Arguments) -> int:

@@ -55,6 +55,8 @@ class Definition(BaseModel):
 
     def sizes(self, case: Mapping[str, Any]) -> dict[str, int]:
         """Of every axis. A case may set a constant one, as a workload may."""
+        if missing := [name for name in self.variables if name not in case]:
+            raise ValueError(f"the case gives no size for {', '.join(missing)}, which {self.name} needs")
         sizes = {name: axis.value for name, axis in self.axes.items() if axis.value is not None}
         sizes |= {name: case[name] for name in self.axes if name in case}
         for name, axis in self.axes.items():
