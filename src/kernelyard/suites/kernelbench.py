@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from kernelyard.errors import Refused
 from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import Function, Suite
-from kernelyard.suites.weights import Salts, build_randomised, copy_if_reordered
+from kernelyard.suites.weights import Salts, build_alike, build_randomised
 
 DEFINES_SOLUTION = re.compile(rb"^(\xef\xbb\xbf)?class\s+ModelNew\b", re.MULTILINE)
 
@@ -70,15 +70,8 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
 
     def rewrite() -> Function:
         nonlocal solutions_salts
-        build_new = partial(build, solution["ModelNew"])
-        theirs = build_randomised(build_original)
-        ours = build_randomised(build_new, only=theirs.counts())
-        solutions_salts, lacking = theirs.salts_beside(ours), theirs.counts() - ours.counts()
-        if solutions_salts or lacking.total() > 1:  # These show only in finished models, so make both again.
-            ours = build_randomised(build_new, theirs.counts(), ours.salts_beside(theirs), lacking)
-            theirs = build_randomised(build_original, salts=solutions_salts)
-        copy_if_reordered(theirs.model, ours.model)
-        return ready(ours.model)
+        model, solutions_salts = build_alike(build_original, partial(build, solution["ModelNew"]))
+        return ready(model)
 
     @suite.inputs
     def inputs() -> tuple[Any, ...]:

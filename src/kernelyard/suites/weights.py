@@ -35,6 +35,23 @@ class Randomised:
         return salts if any(salts) else ()
 
 
+def build_alike(
+    original: Callable[[], nn.Module], rewrite: Callable[[], nn.Module]
+) -> tuple[nn.Module, Salts]:
+    """The rewrite, and the salts with which the original gets the same weights."""
+    theirs = build_randomised(original)
+    constants = theirs.counts()
+    ours = build_randomised(rewrite, only=constants)
+    # These show only in finished models, so one that they change is made again.
+    salts, lacking = theirs.salts_beside(ours), constants - ours.counts()
+    if salts or lacking.total() > 1:
+        ours = build_randomised(rewrite, constants, ours.salts_beside(theirs), lacking)
+    if salts:
+        theirs = build_randomised(original, salts=salts)
+    _copy_if_reordered(theirs.model, ours.model)
+    return ours.model, salts
+
+
 def build_randomised(
     build: Callable[[], nn.Module],
     only: Collection[Constant] | None = None,
@@ -86,7 +103,7 @@ def build_randomised(
 
 
 @torch.no_grad()
-def copy_if_reordered(original: nn.Module, model: nn.Module) -> None:
+def _copy_if_reordered(original: nn.Module, model: nn.Module) -> None:
     """The same layers, made in another order, have drawn other numbers from the seed."""
     theirs, ours = _state(original), _state(model)
     shapes: list[Any] = [{name: tensor.shape for name, tensor in state.items()} for state in (theirs, ours)]
