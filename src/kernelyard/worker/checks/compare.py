@@ -138,11 +138,13 @@ class _Errors:
         same = (got == want) | (got.isnan() & want.isnan())
         error = (got - want).masked_fill(same, 0.0).nan_to_num(math.inf, math.inf, -math.inf)
         value = want.nan_to_num(0.0, 0.0, 0.0)
-        masked = mask_values(value.abs())
+        size = value.abs()
+        masked = mask_values(size)
         # Masks that are right are left out of every sum, or they would water down the errors of the rest.
-        right = masked & (error.abs() <= limits.tolerance * value.abs())
-        value, error = value.masked_fill_(right, 0.0), error.masked_fill_(right, 0.0)
-        excess, size = (error.abs() - rounding).clamp(min=0), value.abs()
+        right = masked & (error.abs() <= limits.tolerance * size)
+        for each in (value, size, error):
+            each.masked_fill_(right, 0.0)
+        excess = (error.abs() - rounding).clamp(min=0)
         # Rows that cancel altogether hold the noise of a float32 sum, whatever the result's dtype.
         least = min(1.0, TOLERANCES[torch.float32] / (limits.tolerance or 1)) / 16
         near = neighbourhood(size.masked_fill(masked, 0.0), least, got == 0)
