@@ -105,7 +105,7 @@ def _add_workloads(problem: Problem) -> None:
                 continue
             given = value["workload"] | {"flashinfer": True} if wrapped else value
             workload = _parsed(Workload, given, f"{path}, line {line}")
-            if missing := [axis for axis in problem.definition.variables if axis not in workload.axes]:
+            if missing := problem.definition.missing_axes(workload.axes):
                 raise Refused(f"{path}, line {line}: the axis {missing[0]} has no value")
             found[workload.model_dump_json()] = workload
             problem.files += [path] if path not in problem.files else []

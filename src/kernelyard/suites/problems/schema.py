@@ -49,13 +49,12 @@ class Definition(BaseModel):
     """Python that defines `run`."""
     custom_inputs_entrypoint: str | None = None
 
-    @property
-    def variables(self) -> list[str]:
-        return [name for name, axis in self.axes.items() if axis.type == "var"]
+    def missing_axes(self, case: Mapping[str, Any]) -> list[str]:
+        return [name for name, axis in self.axes.items() if axis.type == "var" and name not in case]
 
     def sizes(self, case: Mapping[str, Any]) -> dict[str, int]:
         """Of every axis. A case may set a constant one, as a workload may."""
-        if missing := [name for name in self.variables if name not in case]:
+        if missing := self.missing_axes(case):
             raise ValueError(f"the case gives no size for {', '.join(missing)}, which {self.name} needs")
         sizes = {name: axis.value for name, axis in self.axes.items() if axis.value is not None}
         sizes |= {name: case[name] for name in self.axes if name in case}
