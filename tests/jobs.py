@@ -11,6 +11,7 @@ from kernelyard.schema import Job, Request
 
 DEVICES = ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")]
 
+IMPORTS = "import itertools, torch\nfrom torch import nn\nfrom kernelyard import Suite, assert_close\n"
 HEADER = """\
 import ctypes, os, subprocess, sys, time
 import torch
@@ -48,6 +49,11 @@ def run(node, kind="bench", *, cancel=None, on_update=lambda job: None, **fields
         text = log.read_text(errors="replace")
     print(text[-5000:], job.error, *(f"{row.impl}: {row.status} {row.detail}" for row in job.rows), sep="\n")
     return job, text
+
+
+def job_of(node, device, text, kind="test", **fields):
+    files = {"suite.py": IMPORTS + textwrap.dedent(text)}
+    return run(node, kind, source={"files": files}, device=device, **fields)[0]
 
 
 def by_impl(job):
