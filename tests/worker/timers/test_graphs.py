@@ -1,5 +1,6 @@
 """What the calls in a timed graph are given. Real graphs need a GPU, so these are a stand-in's."""
 
+import weakref
 from dataclasses import dataclass
 
 import pytest
@@ -64,11 +65,33 @@ def test_each_hot_call_in_place_has_its_own_arguments(rows, warns):
 
 def test_an_output_that_is_never_read_stays_hot():
     suite = Suite("double", writes=["out"])
-    suite.inputs(lambda: (torch.randn(64), torch.empty(64)))
+    suite.inputs(lambda: (torch.randn(1024), torch.empty(1024)))
     suite.reference(lambda x, out: out.copy_(2 * x))
     suite.impl("ours")(lambda x, out: out.copy_(x + x))
     sums = launches(timed(suite)[0], "hot", torch.ops.aten.add.Tensor)
     assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, 1)
+
+
+@pytest.mark.parametrize(
+    ("length", "function", "input_places", "results_alive"),
+    [(64, torch.neg, CALLS, CALLS), (4096, torch.sum, 1, CALLS), (4096, torch.neg, 1, 1)],
+)
+def test_in_hot_only_tiny_tensors_lie_in_many_places(length, function, input_places, results_alive):
+    inputs, results, alive = [], weakref.WeakSet(), []
+
+    def ours(x):
+        results.add(result := function(x))
+        inputs.append(x.data_ptr())
+        alive.append(len(results))
+        return result
+
+    suite = Suite("tiny")
+    suite.inputs(lambda: torch.randn(length))
+    suite.reference(function)
+    suite.impl("ours")(ours)
+    bench, _ = timed(suite, ["hot"])
+    bench.timers["ours", "hot"].turn()
+    assert (len(set(inputs[-CALLS:])), alive[-1]) == (input_places, results_alive)
 
 
 @dataclass

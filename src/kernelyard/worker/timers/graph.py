@@ -1,6 +1,7 @@
 """`cold` and `hot`, by replaying a graph of many calls."""
 
 import random
+from collections import deque
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -18,6 +19,8 @@ TURN_US = 2000
 MAX_REPLAYS = 5
 CALLS_CHECKED_IN_FULL = 3
 PAGE_BYTES = 2 << 20
+# So little lies in one part of the cache, near the kernel or far from it. `hot` spreads it over many places.
+TINY_BYTES = 4 << 10
 
 
 class GraphTimer:
@@ -43,6 +46,7 @@ class GraphTimer:
         self._replays = max(1, min(MAX_REPLAYS, int(TURN_US / (call_us * len(sets)))))
         self._graph: torch.cuda.CUDAGraph | None = None
         self._results_bytes = output_bytes * (len(sets) if cold else 1)
+        self._tiny_results = output_bytes <= TINY_BYTES
         self._turns = 0
         self._moves: list[int] = []
 
@@ -120,8 +124,10 @@ class GraphTimer:
             _held = allocate(displacement)
             if self._cold:
                 return [(arguments, self._function(*arguments.for_call)) for arguments in order]
+            # Any other result is dropped at once, so that the next call reuses its memory.
+            kept = deque[Any](maxlen=None if self._tiny_results else 0)
             for arguments in order[1:]:
-                self._function(*arguments.for_call)  # Dropped at once, so the next call reuses its memory.
+                kept.append(self._function(*arguments.for_call))
             return [(order[0], self._function(*order[0].for_call))]
 
         self._gpu.results = []

@@ -12,7 +12,7 @@ from kernelyard.worker.checks.checker import Checker
 from kernelyard.worker.gpu import Gpu
 from kernelyard.worker.protocol import RowFailed, Uncapturable
 from kernelyard.worker.timers.eager import CallTimer, ProfilerTimer
-from kernelyard.worker.timers.graph import GraphTimer
+from kernelyard.worker.timers.graph import TINY_BYTES, GraphTimer
 from kernelyard.worker.weights import with_cold_weights
 
 # A graph's length follows from sizes, not from a timing, so that every repeat of a job has the same one.
@@ -106,6 +106,8 @@ class GraphMethod(EagerMethod):
         return timers
 
     def _hot_sets(self) -> list[Arguments]:
+        if self.arguments.nbytes <= TINY_BYTES:
+            return self._sets
         if not self.in_place:
             return [self.arguments] * len(self._sets)
         # Nothing can be restored inside a graph without being timed, so no set is used twice.
