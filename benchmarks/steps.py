@@ -9,8 +9,8 @@ import random
 from kernelyard.timing.steps import level_changes
 
 COMMITS = 60
-# The greatest of ten repeats on the H100 over the least, in `cold`, and about twice that.
-SPREADS = (0.0077, 0.015)
+# The greatest of ten repeats on the H100 over the least, in `cold`, above and below 10 µs.
+SPREADS = (0.0066, 0.016)
 # Ten normal samples span this many standard deviations on average.
 RANGE_OF_TEN = 3.078
 
