@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kernelyard.suites.suite import Function, Suite
-from kernelyard.worker.arguments import Arguments, duplicate, held_tensors, tensors_in
+from kernelyard.worker.arguments import Arguments, duplicate, held_tensors, storage_bytes, tensors_in
 from kernelyard.worker.checks.tensors import address, is_ordinary, same_bits, synchronize
 
 # After this many caches' worth of other weights, nothing is left of the first.
@@ -42,10 +42,6 @@ def _parts(holder: Any) -> list[Any]:
     named = holder.__code__.co_names if kind is FunctionType else ()
     used_globals = [holder.__globals__[name] for name in named if name in holder.__globals__]
     return [part for part in (*used_globals, *gc.get_referents(holder)) if gc.is_tracked(part)]
-
-
-def storage_bytes(tensors: list[Tensor]) -> int:
-    return sum({address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
 
 
 def with_cold_weights(

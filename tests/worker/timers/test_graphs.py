@@ -2,6 +2,7 @@
 
 import weakref
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -74,7 +75,14 @@ def test_an_output_that_is_never_read_stays_hot():
 
 @pytest.mark.parametrize(
     ("length", "function", "input_places", "results_alive"),
-    [(64, torch.neg, CALLS, CALLS), (4096, torch.sum, 1, CALLS), (4096, torch.neg, 1, 1)],
+    [
+        (64, torch.neg, CALLS, CALLS),
+        (4096, torch.sum, 1, CALLS),
+        (4096, torch.neg, 1, 1),
+        (4096, lambda x: x.cumsum(0)[-8:], 1, 1),
+        (4096, lambda x: x.detach().requires_grad_().exp().sum(), 1, 1),
+    ],
+    ids=["both", "result", "neither", "view of a large result", "loss that holds activations"],
 )
 def test_in_hot_only_tiny_tensors_lie_in_many_places(length, function, input_places, results_alive):
     inputs, results, alive = [], weakref.WeakSet(), []
@@ -97,6 +105,33 @@ def test_in_hot_only_tiny_tensors_lie_in_many_places(length, function, input_pla
 @dataclass
 class Plan:
     weight: torch.Tensor
+
+
+def test_in_hot_tiny_indices_read_the_same_rows_of_a_table():
+    table, suite = torch.randn(4096, 8), Suite("embedding")
+    suite.inputs(lambda: torch.randint(4096, (64,)))
+    suite.reference(lambda ids: table[ids])
+    suite.impl("ours")(lambda ids: table.index_select(0, ids))
+    bench = Bench(suite, {}, torch.device("cpu"), FakeGpu(), seed=1)
+    bench.prepare("ours", MODES, capture=True)
+    for mode, kinds in (("hot", 1), ("cold", CALLS)):
+        given = [ids for *_, ids in launches(bench, mode, torch.ops.aten.index_select.default)]
+        assert len({ids.data_ptr() for ids in given}) == CALLS
+        assert len({tuple(ids.tolist()) for ids in given}) == kinds
+
+
+@pytest.mark.parametrize("packs", [False, True])
+def test_in_hot_a_weight_behind_tiny_arguments_has_one_copy(packs):
+    weight, suite = torch.randn(32, 512), Suite("layer")
+
+    def with_weight(x):
+        return x, SimpleNamespace(weight=weight.clone())
+
+    suite.inputs(lambda: torch.randn(4, 32) if packs else with_weight(torch.randn(4, 32)))
+    suite.reference(lambda x, *_: x @ weight)
+    suite.impl("ours", prepare=with_weight if packs else None)(lambda x, plan: x @ plan.weight)
+    bench, _ = timed(suite)
+    assert len({w.data_ptr() for _, w in launches(bench, "hot", torch.ops.aten.mm.default)}) == 1
 
 
 @pytest.mark.parametrize(

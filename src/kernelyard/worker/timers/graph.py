@@ -3,6 +3,7 @@
 import random
 from collections import deque
 from functools import partial
+from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from kernelyard.suites.suite import Function
 from kernelyard.timing.samples import Turn
-from kernelyard.worker.arguments import Arguments, mark_all_changed, restore_all
+from kernelyard.worker.arguments import Arguments, is_tiny, mark_all_changed, restore_all
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.tensors import any_unwritten, poison
 from kernelyard.worker.gpu import GOLDEN_RATIO, Gpu, allocate, time_spans
@@ -19,8 +20,6 @@ TURN_US = 2000
 MAX_REPLAYS = 5
 CALLS_CHECKED_IN_FULL = 3
 PAGE_BYTES = 2 << 20
-# So little lies in one part of the cache, near the kernel or far from it. `hot` spreads it over many places.
-TINY_BYTES = 4 << 10
 
 
 class GraphTimer:
@@ -46,7 +45,6 @@ class GraphTimer:
         self._replays = max(1, min(MAX_REPLAYS, int(TURN_US / (call_us * len(sets)))))
         self._graph: torch.cuda.CUDAGraph | None = None
         self._results_bytes = output_bytes * (len(sets) if cold else 1)
-        self._tiny_results = output_bytes <= TINY_BYTES
         self._turns = 0
         self._moves: list[int] = []
 
@@ -124,10 +122,9 @@ class GraphTimer:
             _held = allocate(displacement)
             if self._cold:
                 return [(arguments, self._function(*arguments.for_call)) for arguments in order]
-            # Any other result is dropped at once, so that the next call reuses its memory.
-            kept = deque[Any](maxlen=None if self._tiny_results else 0)
-            for arguments in order[1:]:
-                kept.append(self._function(*arguments.for_call))
+            results = (self._function(*arguments.for_call) for arguments in order[1:])
+            _spread = list(takewhile(is_tiny, results))
+            deque(results, maxlen=0)  # Dropped at once, so the next call reuses its memory.
             return [(order[0], self._function(*order[0].for_call))]
 
         self._gpu.results = []
