@@ -13,7 +13,7 @@ import torch
 from kernelyard.schema import Case, Mode
 from kernelyard.suites.flags import FLAGS
 from kernelyard.suites.suite import MAX_TOLERANCE, Function, Impl, Skip, Suite, argument_names, call_with
-from kernelyard.worker.arguments import Arguments, storage_bytes, tensors_in
+from kernelyard.worker.arguments import Arguments, tensors_in
 from kernelyard.worker.capture import Capturer
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.memory import OutOfBounds, check_memory
@@ -27,7 +27,7 @@ from kernelyard.worker.packing import PackedArguments, packed
 from kernelyard.worker.protocol import CallFacts, Choices, Prepared, RowFailed, Work
 from kernelyard.worker.timers.method import EagerMethod, GraphMethod, Method, Timer
 from kernelyard.worker.tuning import Tuning
-from kernelyard.worker.weights import held_by
+from kernelyard.worker.weights import held_by, storage_bytes
 
 RECOMPILATIONS = 8
 """What dynamo allows one function, before it falls back to eager code."""
@@ -202,7 +202,7 @@ class Bench:
         self.timers |= {(name, mode): timers[mode] for mode in modes}
         # However many checks each made, both versions of a comparison are timed on the same values.
         _seed(self.seed, self.case, name, "timed")
-        tuning.method.refresh()
+        tuning.method.arguments.refresh()
 
     def _set_maker(self, impl: Impl, written: list[int]) -> Callable[[int], list[Arguments]]:
         """Sets are made once for the case, and shared by those of its implementations that pack nothing."""

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kernelyard.suites.suite import Function, Suite
-from kernelyard.worker.arguments import Arguments, duplicate, held_tensors, storage_bytes, tensors_in
+from kernelyard.worker.arguments import Arguments, duplicate, held_tensors, tensors_in
 from kernelyard.worker.checks.tensors import address, is_ordinary, same_bits, synchronize
 
 # After this many caches' worth of other weights, nothing is left of the first.
@@ -44,6 +44,10 @@ def _parts(holder: Any) -> list[Any]:
     return [part for part in (*used_globals, *gc.get_referents(holder)) if gc.is_tracked(part)]
 
 
+def storage_bytes(tensors: list[Tensor]) -> int:
+    return sum({address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
+
+
 def with_cold_weights(
     function: Function, sets: list[Arguments], device: torch.device, cache_bytes: int
 ) -> Function:
@@ -57,7 +61,7 @@ def with_cold_weights(
         return function
     count = min(len(sets), math.ceil(enough / storage_bytes(weights)))
     copies = [duplicate(tuple(weight.data for weight in weights)) for _ in range(count)]
-    rotating = _Rotating(function, weights, itertools.cycle(copies))
+    rotating = Rotating(function, weights, itertools.cycle(copies))
     for _ in copies:  # Whatever it works out from a weight's address is made now, not inside a graph.
         sets[0].restore()
         rotating(*sets[0].for_call)
@@ -77,13 +81,15 @@ def _only_read(
 
 
 @dataclass
-class _Rotating:
+class Rotating:
+    """Each call finds the tensors in the next of their copies."""
+
     function: Function
-    weights: list[Tensor]
+    tensors: list[Tensor]
     copies: Iterator[tuple[Tensor, ...]]
 
     def __call__(self, *values: Any) -> Any:
-        homes = [weight.data for weight in self.weights]
+        homes = [tensor.data for tensor in self.tensors]
         self._point_at(next(self.copies))
         try:
             return self.function(*values)
@@ -91,5 +97,5 @@ class _Rotating:
             self._point_at(tuple(homes))
 
     def _point_at(self, places: tuple[Tensor, ...]) -> None:
-        for weight, place in zip(self.weights, places, strict=True):
-            weight.data = place
+        for tensor, place in zip(self.tensors, places, strict=True):
+            tensor.data = place

@@ -14,7 +14,7 @@ class Graph(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **kwargs or {})
-        if not (func.is_view or "empty" in func.__name__):
+        if not (func.is_view or "empty" in func.__name__ or isinstance(result, bool)):
             memory = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}, result))
             self.launches.append((func, *memory))
         return result

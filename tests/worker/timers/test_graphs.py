@@ -1,8 +1,7 @@
 """What the calls in a timed graph are given. Real graphs need a GPU, so these are a stand-in's."""
 
-import weakref
+import random
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -41,8 +40,8 @@ def timed(suite, modes=MODES):
     return bench, prepared
 
 
-def launches(bench, mode, operator):
-    bench.timers["ours", mode].turn()
+def launches(bench, mode, operator, impl="ours"):
+    bench.timers[impl, mode].turn()
     return [args for func, args, *_ in bench.gpu.graphs[-1].launches if func is operator]
 
 
@@ -66,72 +65,72 @@ def test_each_hot_call_in_place_has_its_own_arguments(rows, warns):
 
 def test_an_output_that_is_never_read_stays_hot():
     suite = Suite("double", writes=["out"])
-    suite.inputs(lambda: (torch.randn(1024), torch.empty(1024)))
+    suite.inputs(lambda: (torch.randn(4096), torch.empty(4096)))
     suite.reference(lambda x, out: out.copy_(2 * x))
     suite.impl("ours")(lambda x, out: out.copy_(x + x))
     sums = launches(timed(suite)[0], "hot", torch.ops.aten.add.Tensor)
     assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, 1)
 
 
+def test_in_hot_tiny_inputs_have_the_same_values_in_many_places():
+    """They may choose what is read of a large table, and every implementation must read the same."""
+    tables, suite = torch.randn(64, 512, 8), Suite("embedding")
+    suite.inputs(lambda: (torch.randint(512, (64,)), random.randrange(64)))
+    suite.reference(lambda ids, layer: tables[layer][ids])
+    bench, given = Bench(suite, {}, torch.device("cpu"), FakeGpu(), seed=1), []
+    for name in ("one", "other"):
+        suite.impl(name)(lambda ids, layer: tables[layer].index_select(0, ids))
+        bench.prepare(name, MODES, capture=True)
+    for name in suite.impls:
+        given += launches(bench, "hot", torch.ops.aten.index_select.default, name)
+        assert len({ids.data_ptr() for *_, ids in given[-CALLS:]}) == CALLS
+    assert len({(table.data_ptr(), *ids.tolist()) for table, _, ids in given}) == 1
+
+
 @pytest.mark.parametrize(
-    ("length", "function", "input_places", "results_alive"),
+    ("make", "call"),
     [
-        (64, torch.neg, CALLS, CALLS),
-        (4096, torch.sum, 1, CALLS),
-        (4096, torch.neg, 1, 1),
-        (4096, lambda x: x.cumsum(0)[-8:], 1, 1),
-        (4096, lambda x: x.detach().requires_grad_().exp().sum(), 1, 1),
+        (lambda: torch.randn(3, 8).unbind(), lambda q, k, v: q * k + v),
+        (lambda: torch.randn(8).expand(4, 8), torch.neg),
+        (lambda: torch.randn(4, 8), lambda x: x.T),
+        (lambda: torch.randn(8, dtype=torch.complex64).conj(), lambda x: x + x),
+        (lambda: torch.randn(8, dtype=torch.complex64).conj().imag, lambda x: x + x),
+        (lambda: torch.randn(8, requires_grad=True), lambda x: torch.autograd.grad(x.exp().sum(), x)),
+        (lambda: torch.randn(8).to(torch.float8_e4m3fn), lambda x: x.float()),
+        (lambda: (torch.randn(8), torch.empty(0), None), lambda x, empty, _: torch.cat([x, empty])),
+        (torch.inference_mode()(lambda: torch.randn(8)), torch.neg),
     ],
-    ids=["both", "result", "neither", "view of a large result", "loss that holds activations"],
+    ids=["shared", "expanded", "view", "conjugate", "negated", "gradient", "fp8", "empty", "inference"],
 )
-def test_in_hot_only_tiny_tensors_lie_in_many_places(length, function, input_places, results_alive):
-    inputs, results, alive = [], weakref.WeakSet(), []
+def test_a_right_kernel_passes_while_its_tiny_inputs_move(make, call):
+    suite = Suite("tiny")
+    suite.inputs(make)
+    suite.reference(call)
+    suite.impl("ours")(call)
+    assert timed(suite)[1].wrong is None
+
+
+def test_a_cache_that_goes_by_version_is_filled_once_in_a_hot_graph_of_tiny_inputs():
+    cache = {}
 
     def ours(x):
-        results.add(result := function(x))
-        inputs.append(x.data_ptr())
-        alive.append(len(results))
-        return result
+        if (key := (id(x), x._version)) not in cache:
+            cache[key] = x.exp()
+        return cache[key] + x
 
-    suite = Suite("tiny")
-    suite.inputs(lambda: torch.randn(length))
-    suite.reference(function)
+    suite = Suite("cached")
+    suite.inputs(lambda: torch.randn(64))
+    suite.reference(lambda x: x.exp() + x)
     suite.impl("ours")(ours)
-    bench, _ = timed(suite, ["hot"])
-    bench.timers["ours", "hot"].turn()
-    assert (len(set(inputs[-CALLS:])), alive[-1]) == (input_places, results_alive)
+    bench = Bench(suite, {}, torch.device("cpu"), FakeGpu(), seed=1)
+    bench.prepare("ours", ["hot"], capture=True)
+    assert len(launches(bench, "hot", torch.ops.aten.exp.default)) == 1
+    bench.timers["ours", "hot"].check()
 
 
 @dataclass
 class Plan:
     weight: torch.Tensor
-
-
-def test_in_hot_tiny_indices_read_the_same_rows_of_a_table():
-    table, suite = torch.randn(4096, 8), Suite("embedding")
-    suite.inputs(lambda: torch.randint(4096, (64,)))
-    suite.reference(lambda ids: table[ids])
-    suite.impl("ours")(lambda ids: table.index_select(0, ids))
-    bench = Bench(suite, {}, torch.device("cpu"), FakeGpu(), seed=1)
-    bench.prepare("ours", MODES, capture=True)
-    for mode, kinds in (("hot", 1), ("cold", CALLS)):
-        given = [ids for *_, ids in launches(bench, mode, torch.ops.aten.index_select.default)]
-        assert len({ids.data_ptr() for ids in given}) == CALLS
-        assert len({tuple(ids.tolist()) for ids in given}) == kinds
-
-
-@pytest.mark.parametrize("packs", [False, True])
-def test_in_hot_a_weight_behind_tiny_arguments_has_one_copy(packs):
-    weight, suite = torch.randn(32, 512), Suite("layer")
-
-    def with_weight(x):
-        return x, SimpleNamespace(weight=weight.clone())
-
-    suite.inputs(lambda: torch.randn(4, 32) if packs else with_weight(torch.randn(4, 32)))
-    suite.reference(lambda x, *_: x @ weight)
-    suite.impl("ours", prepare=with_weight if packs else None)(lambda x, plan: x @ plan.weight)
-    bench, _ = timed(suite)
-    assert len({w.data_ptr() for _, w in launches(bench, "hot", torch.ops.aten.mm.default)}) == 1
 
 
 @pytest.mark.parametrize(

@@ -150,8 +150,8 @@ class Guards(TorchDispatchMode):
             memory = isolated_bytes(size)
             start = (len(memory) - size) // PAGED_ALIGNMENT * PAGED_ALIGNMENT * (self._layout.side == "after")
         else:
-            start = _aligned(min(max(size, LEAST_GUARD_BYTES), MOST_GUARD_BYTES))
-            total = 2 * start + _aligned(size)
+            start = aligned(min(max(size, LEAST_GUARD_BYTES), MOST_GUARD_BYTES))
+            total = 2 * start + aligned(size)
             # A loop's temporaries reuse their memory, as they do unguarded.
             memory = raw(freed[total]) if total in freed else tensor.new_empty(total, dtype=torch.uint8)
         parts: dict[Part, Tensor] = {"before": memory[:start], "inside": memory[start : start + size]}
@@ -194,7 +194,7 @@ class Guards(TorchDispatchMode):
             region.guards = {}
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALLOCATOR_ALIGNMENT) * ALLOCATOR_ALIGNMENT
 
 

@@ -1,9 +1,7 @@
 """`cold` and `hot`, by replaying a graph of many calls."""
 
 import random
-from collections import deque
-from functools import partial
-from itertools import takewhile
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -11,10 +9,11 @@ import torch
 
 from kernelyard.suites.suite import Function
 from kernelyard.timing.samples import Turn
-from kernelyard.worker.arguments import Arguments, is_tiny, mark_all_changed, restore_all
+from kernelyard.worker.arguments import Arguments, mark_all_changed, restore_all
 from kernelyard.worker.checks.checker import Checker, own_outputs
 from kernelyard.worker.checks.tensors import any_unwritten, poison
 from kernelyard.worker.gpu import GOLDEN_RATIO, Gpu, allocate, time_spans
+from kernelyard.worker.timers.spread import Spread
 
 TURN_US = 2000
 MAX_REPLAYS = 5
@@ -86,6 +85,7 @@ class GraphTimer:
         restore_all(self._distinct)
         for arguments in chosen:
             arguments.refresh()
+        self._spread.update()
         if self._moved():
             self._capture(self._distinct if self._cold else timed)
         assert self._graph
@@ -122,11 +122,12 @@ class GraphTimer:
             _held = allocate(displacement)
             if self._cold:
                 return [(arguments, self._function(*arguments.for_call)) for arguments in order]
-            results = (self._function(*arguments.for_call) for arguments in order[1:])
-            _spread = list(takewhile(is_tiny, results))
-            deque(results, maxlen=0)  # Dropped at once, so the next call reuses its memory.
+            elsewhere = self._spread.rotating(self._function)
+            for arguments in order[1:]:
+                elsewhere(*arguments.for_call)  # Dropped at once, so the next call reuses its memory.
             return [(order[0], self._function(*order[0].for_call))]
 
+        self._spread.update()
         self._gpu.results = []
         # What a call caches by its arguments' versions must be made inside the graph, and not used outside.
         mark_all_changed(self._distinct)
@@ -134,6 +135,12 @@ class GraphTimer:
         mark_all_changed(self._distinct)
         self._moves = [arguments.moves for arguments in self._distinct]
         return self._graph
+
+    @cached_property
+    def _spread(self) -> Spread:
+        if len(self._distinct) == len(self._sets):  # Each call has its own place already.
+            return Spread()
+        return Spread.of(self._sets[0], self._checker.device.type, len(self._sets) - 1)
 
     def _moved(self) -> bool:
         return self._moves != [arguments.moves for arguments in self._distinct]

@@ -7,7 +7,7 @@ from statistics import median_low
 
 from kernelyard.schema import Mode
 from kernelyard.suites.suite import Function
-from kernelyard.worker.arguments import Arguments, is_tiny
+from kernelyard.worker.arguments import Arguments
 from kernelyard.worker.checks.checker import Checker
 from kernelyard.worker.gpu import Gpu
 from kernelyard.worker.protocol import RowFailed, Uncapturable
@@ -37,9 +37,6 @@ class EagerMethod:
     make_sets: Callable[[int], list[Arguments]]
     in_place: frozenset[int]
     """What must be restored before each call: see `Arguments.changed_by`."""
-
-    def refresh(self) -> None:
-        self.arguments.refresh()
 
     def trial(self, function: Function) -> Timer:
         """The timer that tuning goes by."""
@@ -71,8 +68,6 @@ class GraphMethod(EagerMethod):
     output_bytes: int
     _call_us: float = 1
     _sets: list[Arguments] = field(default_factory=list)
-    _twins: list[Arguments] = field(default_factory=list)
-    """For `hot`: tiny arguments in other places. They have the same values, which may index a large table."""
 
     def fit(self, variants: list[Function]) -> None:
         """Chooses the graphs' length. Raises Uncapturable."""
@@ -90,11 +85,6 @@ class GraphMethod(EagerMethod):
         by_size = max(MIN_CALLS, min(MAX_CALLS, INPUT_BYTES // max(1, arguments.nbytes)))
         by_memory = MEMORY_SHARE * self.gpu.total_bytes / max(1, arguments.nbytes + self.output_bytes)
         self._sets = self.make_sets(max(1, int(min(by_size, by_memory, MAX_GRAPH_US / self._call_us))))
-
-    def refresh(self) -> None:
-        super().refresh()
-        for twin in self._twins:
-            twin.take(self.arguments.values)
 
     def trial(self, function: Function) -> GraphTimer:
         return self._graph(function, self._sets, cold=True)
@@ -117,9 +107,7 @@ class GraphMethod(EagerMethod):
 
     def _hot_sets(self) -> list[Arguments]:
         if not self.in_place:
-            if self.arguments.for_call is self.arguments.values and is_tiny(self.arguments.values):
-                self._twins = [self.arguments.another() for _ in self._sets]
-            return self._twins or [self.arguments] * len(self._sets)
+            return [self.arguments] * len(self._sets)
         # Nothing can be restored inside a graph without being timed, so no set is used twice.
         fitting = self.gpu.cache_bytes // 2 // max(1, self.arguments.nbytes)
         sets = self._sets[: max(MIN_CALLS, fitting)]

@@ -1,0 +1,57 @@
+"""Gives the calls of a `hot` graph the same tiny inputs in many places.
+
+So little lies in one part of the cache, near the kernel or far from it, and one place would give either time.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from kernelyard.suites.suite import Function
+from kernelyard.worker.arguments import Arguments, tensors_in
+from kernelyard.worker.checks.guards import aligned
+from kernelyard.worker.checks.tensors import address, is_ordinary, raw
+from kernelyard.worker.weights import Rotating, storage_bytes
+
+TINY_BYTES = 8 << 10
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Only the memory moves. A call gets the same objects and values, which may index a large table."""
+
+    inputs: list[Tensor] = field(default_factory=list)
+    copies: dict[int, Tensor] = field(default_factory=dict)
+    """By the address of an input's storage: its bytes, in a row for each place."""
+    places: list[tuple[Tensor, ...]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, arguments: Arguments, device_type: str, count: int) -> "Spread":
+        written = set(map(address, tensors_in(arguments.written(arguments.values))))
+        inputs = [
+            tensor
+            for tensor in tensors_in(arguments.values)
+            if is_ordinary(tensor) and tensor.device.type == device_type
+            if address(tensor) and address(tensor) not in written
+        ]
+        if not 0 < storage_bytes(inputs) <= TINY_BYTES:
+            return cls()
+        homes = {address(tensor): raw(tensor) for tensor in inputs}
+        copies = {at: home.new_empty(count, aligned(len(home)))[:, : len(home)] for at, home in homes.items()}
+        places = [tuple(_in_row(t, copies[address(t)][row]) for t in inputs) for row in range(count)]
+        return cls(inputs, copies, places)
+
+    def update(self) -> None:
+        """After the inputs have taken new values."""
+        for tensor in self.inputs:
+            self.copies[address(tensor)].copy_(raw(tensor))
+
+    def rotating(self, function: Function) -> Function:
+        return Rotating(function, self.inputs, itertools.cycle(self.places)) if self.places else function
+
+
+def _in_row(tensor: Tensor, row: Tensor) -> Tensor:
+    start = int(row.storage_offset())
+    storage = row.untyped_storage()[start : start + len(row)]
+    return tensor.data.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
