@@ -16,9 +16,6 @@ from kernelyard.worker.checks.tensors import address, bits, is_ordinary, raw, sa
 
 Values = tuple[Any, ...]
 
-# So little lies in one part of the cache, near the kernel or far from it. `hot` spreads it over many places.
-TINY_BYTES = 4 << 10
-
 
 def as_values(returned: Any) -> Values:
     return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
@@ -38,16 +35,6 @@ def held_tensors(tree: Any) -> Iterator[Tensor]:
             yield from (*tensors_in(parts), *held_tensors(parts))
 
 
-def is_tiny(tree: Any) -> bool:
-    """By all that it keeps alive. An object, or autograd's record of a tensor, could hold any amount."""
-    leaves = [leaf for leaf in tree_leaves(tree) if not isinstance(leaf, int | float | str | None)]
-    return all(is_ordinary(leaf) and leaf.is_leaf for leaf in leaves) and storage_bytes(leaves) <= TINY_BYTES
-
-
-def storage_bytes(tensors: list[Tensor]) -> int:
-    return sum({address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
-
-
 def duplicate(values: Values) -> Values:
     """A copy with the same strides and the same sharing of memory."""
     leaves, structure = tree_flatten(values)
@@ -55,6 +42,9 @@ def duplicate(values: Values) -> Values:
 
     def copy_of(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
+            if leaf.is_conj() or leaf.is_neg():  # `deepcopy` would work the sign into the bytes.
+                flip = torch.conj if leaf.is_conj() else torch._neg_view
+                return flip(copy_of(flip(leaf)))
             return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
         # Or the reference would see what the call did to them, and agree with it.
         holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
@@ -102,8 +92,9 @@ class Arguments:
 
     @property
     def nbytes(self) -> int:
+        storages = {address(t): t.untyped_storage().nbytes() for t in tensors_in(self.values)}
         held = (t.nbytes for t in held_tensors(self.values) if t.layout == torch.strided)
-        return storage_bytes(tensors_in(self.values)) + sum(held)
+        return sum(storages.values()) + sum(held)
 
     def tensors(self) -> list[Tensor]:
         both = self.values if self.for_call is self.values else (self.values, self.for_call)
@@ -119,9 +110,6 @@ class Arguments:
     def draw(self) -> Values:
         return as_values(self._make())
 
-    def another(self) -> "Arguments":
-        return Arguments(self._make, self.positions, self._device)
-
     def refresh(self) -> None:
         """New values in the same memory. Scalars and host tensors stay, since a graph has copied them."""
         self.refill(lambda _: True)
@@ -129,10 +117,7 @@ class Arguments:
 
     def refill(self, chosen: Callable[[Tensor], bool]) -> None:
         """As `refresh`, but PyTorch does not learn of it."""
-        self.take(self.draw(), chosen)
-
-    def take(self, values: Values, chosen: Callable[[Tensor], bool] = lambda _: True) -> None:
-        for old, new in zip(tensors_in(self.values), tensors_in(values), strict=True):
+        for old, new in zip(tensors_in(self.values), tensors_in(self.draw()), strict=True):
             if old.shape != new.shape:
                 raise ValueError(f"the inputs function gave shape {old.shape}, and then {new.shape}")
             if old.device.type == self._device.type and chosen(old):
