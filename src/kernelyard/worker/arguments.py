@@ -44,7 +44,7 @@ def duplicate(values: Values) -> Values:
         if isinstance(leaf, Tensor):
             if leaf.is_conj() or leaf.is_neg():  # `deepcopy` would work the sign into the bytes.
                 flip = torch.conj if leaf.is_conj() else torch._neg_view
-                return flip(copy_of(flip(leaf)))
+                return flip(copy_of(flip(leaf))).requires_grad_(leaf.is_leaf and leaf.requires_grad)
             return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
         # Or the reference would see what the call did to them, and agree with it.
         holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
@@ -77,6 +77,8 @@ class Arguments:
         self.values = self.for_call = self.draw()
         self.moves = 0
         """How often `for_call` has been replaced, which leaves a graph with the old ones."""
+        self.movable = True
+        """Not once a call has been found to need its tensors where they are."""
         count = len(self.values)
         if beyond := [position for position in written if not -count <= position < count]:
             raise ValueError(f"there is no argument {beyond[0]} to write: the inputs are {count}")

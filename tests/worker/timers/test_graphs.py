@@ -8,7 +8,9 @@ import torch
 
 from kernelyard import Suite
 from kernelyard.worker.bench import Bench
+from kernelyard.worker.checks.tensors import same_bits
 from kernelyard.worker.timers import eager, graph, method
+from kernelyard.worker.timers.spread import Spread
 from tests.worker.timers.fake_gpu import FakeGpu, time_spans
 
 pytestmark = pytest.mark.slow
@@ -94,20 +96,43 @@ def test_in_hot_tiny_inputs_have_the_same_values_in_many_places():
         (lambda: torch.randn(8).expand(4, 8), torch.neg),
         (lambda: torch.randn(4, 8), lambda x: x.T),
         (lambda: torch.randn(8, dtype=torch.complex64).conj(), lambda x: x + x),
+        (
+            lambda: torch.randn(8, dtype=torch.complex64).conj().requires_grad_(),
+            lambda x: torch.autograd.grad(x.abs().sum(), x),
+        ),
         (lambda: torch.randn(8, dtype=torch.complex64).conj().imag, lambda x: x + x),
         (lambda: torch.randn(8, requires_grad=True), lambda x: torch.autograd.grad(x.exp().sum(), x)),
         (lambda: torch.randn(8).to(torch.float8_e4m3fn), lambda x: x.float()),
         (lambda: (torch.randn(8), torch.empty(0), None), lambda x, empty, _: torch.cat([x, empty])),
         (torch.inference_mode()(lambda: torch.randn(8)), torch.neg),
     ],
-    ids=["shared", "expanded", "view", "conjugate", "negated", "gradient", "fp8", "empty", "inference"],
 )
 def test_a_right_kernel_passes_while_its_tiny_inputs_move(make, call):
     suite = Suite("tiny")
     suite.inputs(make)
     suite.reference(call)
     suite.impl("ours")(call)
-    assert timed(suite)[1].wrong is None
+    bench, _ = timed(suite)
+    arguments = bench.timers["ours", "hot"].sets[0]
+    spread = Spread.of(arguments, "cpu", count=3)
+    spread.update()
+    assert len({place[0].data_ptr() for place in spread.places}) == 3
+    for place in spread.places:
+        assert all(map(same_bits, place, spread.inputs))
+        assert all(torch._C._is_alias_of(place[0], other) for other in place)
+
+
+def test_tiny_inputs_stay_where_a_kernel_needs_them():
+    def ours(x, planned_at):
+        assert x.data_ptr() == planned_at
+        return x + x
+
+    suite = Suite("planned")
+    suite.inputs(lambda: torch.randn(64))
+    suite.reference(lambda x: 2 * x)
+    suite.impl("ours", prepare=lambda x: (x, x.data_ptr()))(ours)
+    sums = launches(timed(suite)[0], "hot", torch.ops.aten.add.Tensor)
+    assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, 1)
 
 
 def test_a_cache_that_goes_by_version_is_filled_once_in_a_hot_graph_of_tiny_inputs():

@@ -47,6 +47,7 @@ def check_memory(checker: Checker, function: Function, arguments: Arguments, *, 
         synchronize(checker.device)
         if failure := check.verified(None)[1]:
             raise failure from None
+        arguments.movable = False
         checker.warnings.setdefault(f"its memory accesses were not checked: under guards, {error}")
 
 

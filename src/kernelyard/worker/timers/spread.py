@@ -35,12 +35,11 @@ class Spread:
             if is_ordinary(tensor) and tensor.device.type == device_type
             if address(tensor) and address(tensor) not in written
         ]
-        if not 0 < storage_bytes(inputs) <= TINY_BYTES:
+        if not (arguments.movable and 0 < storage_bytes(inputs) <= TINY_BYTES):
             return cls()
         homes = {address(tensor): raw(tensor) for tensor in inputs}
         copies = {at: home.new_empty(count, aligned(len(home)))[:, : len(home)] for at, home in homes.items()}
-        places = [tuple(_in_row(t, copies[address(t)][row]) for t in inputs) for row in range(count)]
-        return cls(inputs, copies, places)
+        return cls(inputs, copies, [_in_row(row, inputs, copies) for row in range(count)])
 
     def update(self) -> None:
         """After the inputs have taken new values."""
@@ -51,7 +50,9 @@ class Spread:
         return Rotating(function, self.inputs, itertools.cycle(self.places)) if self.places else function
 
 
-def _in_row(tensor: Tensor, row: Tensor) -> Tensor:
-    start = int(row.storage_offset())
-    storage = row.untyped_storage()[start : start + len(row)]
-    return tensor.data.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+def _in_row(row: int, inputs: list[Tensor], copies: dict[int, Tensor]) -> tuple[Tensor, ...]:
+    storages = {}
+    for at, rows in copies.items():
+        start = row * rows.stride(0)
+        storages[at] = rows.untyped_storage()[start : start + rows.shape[1]]
+    return tuple(t.data.set_(storages[address(t)], t.storage_offset(), t.shape, t.stride()) for t in inputs)
