@@ -65,13 +65,16 @@ def test_each_hot_call_in_place_has_its_own_arguments(rows, warns):
     assert any("do not fit in the cache" in warning for warning in prepared.warnings) == warns
 
 
-def test_an_output_that_is_never_read_stays_hot():
+@pytest.mark.parametrize(("length", "input_places"), [(4096, 1), (64, CALLS)])
+def test_an_output_that_is_never_read_stays_hot(length, input_places):
     suite = Suite("double", writes=["out"])
-    suite.inputs(lambda: (torch.randn(4096), torch.empty(4096)))
+    suite.inputs(lambda: (torch.randn(length), torch.empty(length)))
     suite.reference(lambda x, out: out.copy_(2 * x))
     suite.impl("ours")(lambda x, out: out.copy_(x + x))
-    sums = launches(timed(suite)[0], "hot", torch.ops.aten.add.Tensor)
-    assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, 1)
+    bench, _ = timed(suite)
+    sums = launches(bench, "hot", torch.ops.aten.add.Tensor)
+    assert (len(sums), len({x.data_ptr() for x, _ in sums})) == (CALLS, input_places)
+    assert len({out.data_ptr() for out, _ in launches(bench, "hot", torch.ops.aten.copy_.default)}) == 1
 
 
 def test_in_hot_tiny_inputs_have_the_same_values_in_many_places():

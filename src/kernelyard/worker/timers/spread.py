@@ -22,8 +22,8 @@ class Spread:
     """Only the memory moves. A call gets the same objects and values, which may index a large table."""
 
     inputs: list[Tensor] = field(default_factory=list)
-    copies: dict[int, Tensor] = field(default_factory=dict)
-    """By the address of an input's storage: its bytes, in a row for each place."""
+    copies: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """The bytes of each of their storages, and those bytes again in a row for each place."""
     places: list[tuple[Tensor, ...]] = field(default_factory=list)
 
     @classmethod
@@ -37,22 +37,22 @@ class Spread:
         ]
         if not (arguments.movable and 0 < storage_bytes(inputs) <= TINY_BYTES):
             return cls()
-        homes = {address(tensor): raw(tensor) for tensor in inputs}
-        copies = {at: home.new_empty(count, aligned(len(home)))[:, : len(home)] for at, home in homes.items()}
+        homes = {address(tensor): raw(tensor) for tensor in inputs}.values()
+        copies = [(home, home.new_empty(count, aligned(len(home)))[:, : len(home)]) for home in homes]
         return cls(inputs, copies, [_in_row(row, inputs, copies) for row in range(count)])
 
     def update(self) -> None:
         """After the inputs have taken new values."""
-        for tensor in self.inputs:
-            self.copies[address(tensor)].copy_(raw(tensor))
+        for home, rows in self.copies:
+            rows.copy_(home)
 
     def rotating(self, function: Function) -> Function:
         return Rotating(function, self.inputs, itertools.cycle(self.places)) if self.places else function
 
 
-def _in_row(row: int, inputs: list[Tensor], copies: dict[int, Tensor]) -> tuple[Tensor, ...]:
+def _in_row(row: int, inputs: list[Tensor], copies: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, ...]:
     storages = {}
-    for at, rows in copies.items():
+    for home, rows in copies:
         start = row * rows.stride(0)
-        storages[at] = rows.untyped_storage()[start : start + rows.shape[1]]
+        storages[address(home)] = rows.untyped_storage()[start : start + len(home)]
     return tuple(t.data.set_(storages[address(t)], t.storage_offset(), t.shape, t.stride()) for t in inputs)
