@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1] / "src/kernelyard"
 # Each may import only those before it.
 LAYERS = """
 moved schema errors settings timing sources report client gpus builder kernels ops suites worker run
-tasks node kernelyard_service cli
+tasks node released kernelyard_service cli
 """
 
 

@@ -9,7 +9,7 @@ from kernelyard import moved
 @pytest.mark.parametrize("old", moved.MODULES)
 def test_a_released_module_still_imports_with_todays_objects(old):
     was, now = (vars(import_module(f"kernelyard{name}")) for name in (old, moved.MODULES[old]))
-    public = [name for name in now if not name.startswith("_")]
+    public = [name for name in now if not name.startswith("_") and name not in moved.APART.get(old, {})]
     assert public
     assert all(was[name] is now[name] for name in public)
 

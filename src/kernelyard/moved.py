@@ -17,6 +17,7 @@ MODULES = {
     "_service.board": "_service.scheduling.placement",
     "_service.api.access": "_service.access.http",
     ".builder.errors": ".errors",
+    **{f".run.{name}": ".released.engine" for name in ("control", "job", "probes", "stages")},
     ".run.crew": ".run.group",
     ".run.measure": ".tasks.suite.measurement",
     ".run.node": ".node",
@@ -36,8 +37,16 @@ NAMES = {"Board": "Placement", "Flight": "ActiveJob", "Series": "Samples", "keep
 NAMES |= {"Attempt": "CaseRun", "Crew": "WorkerGroup", "Side": "CodeVersion", "take_cookie": "end_cookie"}
 # These did not go where the rest of their module went.
 APART = {
+    "_service.api.access": {"give_cookie": "_service.access.http:give_owners_cookie"},
+    ".run.control": {"UPDATE_S": ".node:UPDATE_S"},
+    ".run.probes": {"REQUEST": ".run.peaks:PROBES"},
+    ".run.rounds": {name: f".released.suites:{name}" for name in ("Column", "NeedsProfiler")},
+    ".run.stages": {"SHARED": ".run.engine:SHARED"},
+    ".run.verdict": {"judge": ".released.suites:judge"},
+    ".run.runners.keeper": {"PR_SET_CHILD_SUBREAPER": ".run.runners.descendants:PR_SET_CHILD_SUBREAPER"},
     ".run.side": {"BaselineBroken": ".tasks.suite.verdict:BaselineBroken"},
     ".worker.checking": {
+        "BITS": ".worker.checks.tensors:INTEGERS",
         "ReferenceFailed": ".worker.checks.reference:SuiteFailed",
         "any_unwritten": ".worker.checks.tensors:any_unwritten",
     },

@@ -77,7 +77,7 @@ class Node:
         """
         job, mask = snapshot(job), mask_for(job.request, self._settings)
         job_log = JobLog(log.absolute(), self._settings.log_limit_mib, mask)
-        emit = _emitter(job, job_log, on_update, on_event)
+        emit = emitter(job, job_log, on_update, on_event)
         emit(Changed({"started_at": now()}))
         emit(Noted(f"job {job.id}"))
         try:
@@ -153,7 +153,7 @@ def set_aside(statuses: list[DeviceStatus], why: str) -> list[DeviceStatus]:
     return [status.model_copy(update=aside) for status in statuses]
 
 
-def _emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:
+def emitter(job: Job, log: JobLog, on_update: Callable[[Job], None] | None, on_event: Emit | None) -> Emit:
     updated = 0.0
 
     def emit(event: Event) -> None:

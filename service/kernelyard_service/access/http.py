@@ -41,10 +41,19 @@ async def require_token_again(http: Request) -> Holder:
     return await require_token(http, await _bearer(http))
 
 
+def is_token(http: Request, text: str) -> bool:
+    """Whether it is the service's own."""
+    return hmac.compare_digest(text.encode(), http.app.state.token.encode())
+
+
 async def holder_of(http: Request, token: str) -> Holder | None:
-    if hmac.compare_digest(token.encode(), http.app.state.token.encode()):
+    if is_token(http, token):
         return OWNER
     return await run_in_threadpool(cast(Tokens, http.app.state.tokens).holder_of, token)
+
+
+def give_owners_cookie(http: Request, response: Response) -> None:  # Released as `give_cookie`.
+    give_cookie(http, response, OWNER)
 
 
 def give_cookie(http: Request, response: Response, holder: Holder) -> None:

@@ -36,6 +36,11 @@ class ActiveJob:
         return self.job.state if self.job else State.QUEUED
 
     @property
+    def target(self) -> Target:  # Released here.
+        device = self.job.device if self.job and self.state == State.RUNNING else None
+        return Target(self.booked.node, device.uuid) if device else self.booked
+
+    @property
     def targets(self) -> set[Target]:
         if self.job and self.state == State.RUNNING and self.job.device:
             return {Target(self.booked.node, device.uuid) for device in self.job.devices or [self.job.device]}

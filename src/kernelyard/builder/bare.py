@@ -18,6 +18,7 @@ from kernelyard.builder.hipify import hipify_flags
 from kernelyard.builder.inputs import Inputs, Places, build_current
 from kernelyard.builder.installed_torch import torch_build
 from kernelyard.builder.linking import drop_unused_flags, linker_flags, named_libraries, split_flags
+from kernelyard.builder.released import local_files as local_files  # Released here.
 from kernelyard.builder.targets import Target
 from kernelyard.builder.toolkits import Toolkit, find_toolkit
 from kernelyard.builder.tracing import searched_directories

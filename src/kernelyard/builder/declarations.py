@@ -1,7 +1,9 @@
 """Finds the kernels that a preprocessed source defines. Their types are left to the compiler."""
 
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 _TOKEN = re.compile(
     r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\])*"|\d[\w.']*|'(?:\\.|[^'\\])*'|\w+|::|\S""", re.DOTALL
@@ -19,8 +21,9 @@ class Declaration:
     is_template: bool
 
 
-def find_kernels(code: str) -> list[Declaration]:
-    """The `__global__` functions that preprocessed code defines."""
+def find_kernels(preprocessed: str, files: Collection[Path] | None = None) -> list[Declaration]:
+    """The `__global__` functions that the code defines, anywhere or in these files."""
+    code = preprocessed if files is None else "\n".join(_lines_of(preprocessed, files))
     kernels = []
     scopes: list[str] = []
     statement: list[str] = []
@@ -55,6 +58,20 @@ def own_code(preprocessed: str) -> str:
         elif is_own[-1] and not line.lstrip().startswith("#"):
             lines.append(line)
     return "\n".join(lines)
+
+
+def _lines_of(preprocessed: str, files: Collection[Path]) -> Iterator[str]:
+    names = {file.name for file in files}
+    wanted = False
+    for line in preprocessed.splitlines():
+        if marker := _LINE_MARKER.match(line):
+            # Compilers write bytes beyond ASCII as octal escapes.
+            path = Path(
+                marker[1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+            )
+            wanted = path.name in names and path.resolve() in files
+        elif wanted and not line.lstrip().startswith("#"):
+            yield line
 
 
 def _without_attributes(statement: list[str]) -> tuple[list[str], list[str]]:

@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from kernelyard.cli.common import connect, save, say, stderr
+from kernelyard.cli.common import Exit, connect, save, say, stderr
 from kernelyard.client import Client, Unavailable
 from kernelyard.errors import Refused
 from kernelyard.report.ranking import add_ranks
@@ -38,7 +39,21 @@ class RunOptions:
     """Where the job's log is shown as it grows, in place of a progress bar."""
 
 
-def run_here(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
+def run_here(job: Job, uploads: Path) -> Job:  # Released here, like the next.
+    return _unless_interrupted(*see_through_here(job, uploads, RunOptions(None, None)))
+
+
+def run_there(job: Job, uploads: Path, server: str) -> Job:
+    return _unless_interrupted(*see_through_there(job, uploads, RunOptions(server, None)))
+
+
+def _unless_interrupted(job: Job, interrupted: bool) -> Job:
+    if interrupted:
+        raise typer.Exit(Exit.INTERRUPTED)
+    return job
+
+
+def see_through_here(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
     """Gives the ended job, and whether it was interrupted."""
     from kernelyard.node import Node
     from kernelyard.tasks import validate
@@ -59,7 +74,7 @@ def run_here(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
     return job, interrupted.is_set()
 
 
-def run_there(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
+def see_through_there(job: Job, uploads: Path, options: RunOptions) -> tuple[Job, bool]:
     with connect(options.server) as client:
         for source in (job.request.source, job.request.baseline):
             if source and source.upload:

@@ -23,7 +23,7 @@ from kernelyard.cli.flags import (
     source_form,
 )
 from kernelyard.cli.problems import find_problem, gather_problem
-from kernelyard.cli.running import RunOptions, run_here, run_there
+from kernelyard.cli.running import RunOptions, see_through_here, see_through_there
 from kernelyard.errors import Refused
 from kernelyard.report import render
 from kernelyard.schema import Format, Job, Kind, Request, State
@@ -202,7 +202,7 @@ def submit(
         uploads = Path(directory)
         fields |= sources.packed(uploads, cast(list[str], fields.get("collect") or [])) if sources else {}
         request = Request.model_validate({name: value for name, value in fields.items() if value is not None})
-        run_job = run_there if options.server else run_here
+        run_job = see_through_there if options.server else see_through_here
         try:
             job, interrupted = run_job(Job(kind=kind, request=request), uploads, options)
         except Refused as refusal:

@@ -14,6 +14,7 @@ from typing import Any
 
 from kernelyard.errors import DeviceError
 from kernelyard.gpus import kfd
+from kernelyard.gpus.kfd import DRI as DRI  # Released here.
 from kernelyard.gpus.kfd import GpuNode
 from kernelyard.gpus.vendor import Clocks, Usage
 from kernelyard.schema import Device

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 from kernelyard.errors import DeviceError
+from kernelyard.gpus.idleness import HOST_PID_NAMESPACE as HOST_PID_NAMESPACE  # Released here.
 from kernelyard.gpus.idleness import descends_from, describe_processes, in_container
 from kernelyard.gpus.inventory import Inventory
 from kernelyard.gpus.lease import Lease

@@ -45,15 +45,14 @@ class Engine:
         devices = self._alike(task.selector, request.gpus)
         self.emit(Changed({"state": State.BUILDING}))
         with ExitStack() as held:
-            versions = self._build(task, devices[0], held)
+            versions = self.build(task, devices[0], held)
             if not task.leased:
                 self.emit(RUNNING)
-                return self._execute(task, versions, Lease(devices[0], holder))  # With no lock.
+                return self.execute(task, versions, Lease(devices[0], holder))  # With no lock.
             probe_versions = None
             if task.timed and not request.allow_busy and any(map(self.peaks.wanted, devices)):
-                with self._aside(probe, devices) as (engine, _):
-                    probe_versions = engine._build(probe, devices[0], held)
-            with self._waiting() as wait:
+                probe_versions = self.build_probe(probe, devices, held)
+            with waiting(self.limits, self.settings.max_wait_s, self.emit) as wait:
                 rank = (-request.priority, created)
                 hold = self.leases.hold(
                     devices, holder, wait, rank=rank, allow_busy=request.allow_busy, count=request.gpus
@@ -63,15 +62,11 @@ class Engine:
             self.emit(Changed({"device": lease.device, "devices": leased if lease.others else []}))
             self.emit(Noted(f"running on {', '.join(f'{each.name} ({each.uuid})' for each in leased)}"))
             self.emit(RUNNING)
-            if probe_versions and self.peaks.wanted(lease.device):
-                self.emit(Noted("measuring this GPU's peaks, once for this driver"))
-                with self._aside(probe, [lease.device]) as (engine, results):
-                    engine._execute(probe, probe_versions, lease)
-                    self.peaks.keep(lease.device, results.rows)
+            self.measure_peaks(probe, probe_versions, lease)
             lease.device = lease.device.model_copy(update={"peaks": self.peaks.recall(lease.device)})
             self.emit(Changed({"device": lease.device}))
             try:
-                return self._execute(task, versions, lease)
+                return self.execute(task, versions, lease)
             except JobStopped as stop:
                 if stop.kind is ErrorKind.DEVICE:
                     for device in leased:
@@ -82,11 +77,24 @@ class Engine:
     def _launcher(self) -> Launcher:
         return Launcher(self.runner, self.job_dir, self.limits, self.settings.memory_limit_mib)
 
-    def _build(self, task: Task, device: Device, held: ExitStack) -> list[CodeVersion]:
+    def build(self, task: Task, device: Device, held: ExitStack) -> list[CodeVersion]:
         builder = Builder(self._launcher, self.settings, device, self.uploads, held, self.emit)
         return task.build(builder, self.emit)
 
-    def _execute(self, task: Task, versions: list[CodeVersion], lease: Lease) -> Error | None:
+    def build_probe(self, probe: Task, devices: list[Device], held: ExitStack) -> list[CodeVersion] | None:
+        versions = None
+        with self._aside(probe, devices) as (engine, _):
+            versions = engine.build(probe, devices[0], held)
+        return versions
+
+    def measure_peaks(self, probe: Task, versions: list[CodeVersion] | None, lease: Lease) -> None:
+        if versions and self.peaks.wanted(lease.device):
+            self.emit(Noted("measuring this GPU's peaks, once for this driver"))
+            with self._aside(probe, [lease.device]) as (engine, results):
+                engine.execute(probe, versions, lease)
+                self.peaks.keep(lease.device, results.rows)
+
+    def execute(self, task: Task, versions: list[CodeVersion], lease: Lease) -> Error | None:
         if lease.lock:
             self.emit(Learned({"driver": lease.device.driver}))
             if task.request.allow_busy:
@@ -116,32 +124,11 @@ class Engine:
         return max(groups, key=lambda group: sum(self.leases.status(each).idle for each in group) >= count)
 
     def _outwait_neighbour(self, lease: Lease) -> None:
-        with self._waiting() as wait:
+        with waiting(self.limits, self.settings.max_wait_s, self.emit) as wait:
             while reason := self.leases.busy_reason(lease):
                 wait(f"{lease.device.name}: {reason}")
                 time.sleep(POLL_S)
         self.emit(RUNNING)
-
-    @contextmanager
-    def _waiting(self) -> Iterator[Callable[[str], None]]:
-        """Gives a function to call, with the reason, while there is no idle GPU. The timeout stands still."""
-        start = said_at = time.monotonic()
-        said = None
-
-        def wait(reason: str) -> None:
-            nonlocal said, said_at
-            if self.limits.cancel.is_set():
-                raise Cancelled
-            if time.monotonic() - start > self.settings.max_wait_s:
-                raise JobStopped(ErrorKind.BUSY, f"gave up after {self.settings.max_wait_s:g} s: {reason}")
-            if not said:
-                self.emit(Noted(f"waiting: {reason}"))
-            if not said or (reason != said and time.monotonic() - said_at > 1):
-                said, said_at = reason, time.monotonic()
-                self.emit(Changed({"state": State.QUEUED, "waiting": reason}))
-
-        with self.limits.clock_stopped():
-            yield wait
 
     @contextmanager
     def _aside(self, probe: Task, devices: list[Device]) -> Iterator[tuple["Engine", Job]]:
@@ -157,3 +144,25 @@ class Engine:
                 if blame(fault).kind is not ErrorKind.BUSY:  # A neighbour may be gone by the next job.
                     for device in devices:
                         self.peaks.give_up(device)
+
+
+@contextmanager
+def waiting(limits: Limits, max_wait_s: float, emit: Emit) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call, with the reason, while there is no idle GPU. The timeout stands still."""
+    start = said_at = time.monotonic()
+    said = None
+
+    def wait(reason: str) -> None:
+        nonlocal said, said_at
+        if limits.cancel.is_set():
+            raise Cancelled
+        if time.monotonic() - start > max_wait_s:
+            raise JobStopped(ErrorKind.BUSY, f"gave up after {max_wait_s:g} s: {reason}")
+        if not said:
+            emit(Noted(f"waiting: {reason}"))
+        if not said or (reason != said and time.monotonic() - said_at > 1):
+            said, said_at = reason, time.monotonic()
+            emit(Changed({"state": State.QUEUED, "waiting": reason}))
+
+    with limits.clock_stopped():
+        yield wait

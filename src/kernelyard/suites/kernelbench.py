@@ -40,14 +40,17 @@ def _named_after(solution: Path, problem: Path) -> bool:
     return bool(re.match(rf"{re.escape(problem.stem)}[^A-Za-z0-9]", solution.stem))
 
 
-def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict[str, Any]]) -> Suite:
+def adapt(
+    name: str, problem: dict[str, Any], solution: dict[str, Any] | Callable[[], dict[str, Any]]
+) -> Suite:
+    """Give a function that imports the solution, so that the flags which it sets stay its own."""
     suite = Suite(name)
     # The job shows this process one GPU, or none.
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # TF32 is PyTorch's default for convolutions. It would put the reference itself outside the tolerance.
     torch.backends.cudnn.allow_tf32 = False
     with FLAGS.of("ModelNew"):
-        solution = import_solution()
+        names = solution() if callable(solution) else solution
 
     def build(model_class: Any) -> torch.nn.Module:
         # Both models draw their weights from one seed, which is how KernelBench makes them equal.
@@ -70,7 +73,7 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
 
     def rewrite() -> Function:
         nonlocal solutions_salts
-        model, solutions_salts = build_alike(build_original, partial(build, solution["ModelNew"]))
+        model, solutions_salts = build_alike(build_original, partial(build, names["ModelNew"]))
         return ready(model)
 
     @suite.inputs
@@ -82,6 +85,6 @@ def adapt(name: str, problem: dict[str, Any], import_solution: Callable[[], dict
     oracle = cache(original)
     suite.reference(lambda *arguments: oracle(())(*arguments))
     suite.setup("reference")(lambda: original(()))
-    if "ModelNew" in solution:
+    if "ModelNew" in names:
         suite.setup("ModelNew", reference=lambda *arguments: oracle(solutions_salts)(*arguments))(rewrite)
     return suite

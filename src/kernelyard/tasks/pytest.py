@@ -23,11 +23,15 @@ class RunPytest(Task):
         workers.restart()
         workers.open(source)
         emit(Learned(workers.ask(source, "describe")))
-        self._perform(workers, "kernelyard.worker.tests:run_pytest", args=self.request.pytest, on_event=add)
-        if failed := [test for test in tests if test.outcome in ("failed", "error")]:
-            message = f"{len(failed)} of {len(tests)} tests failed; the first is {failed[0].id}"
-            return Error(kind=ErrorKind.CHECK, message=message)
-        if not any(test.outcome == "passed" for test in tests):
-            message = "every test was skipped" if tests else "no test was collected"
-            return Error(kind=ErrorKind.EMPTY, message=message)
-        return None
+        self._perform(workers, "kernelyard.worker.tests:run_tests", args=self.request.pytest, on_event=add)
+        return judge_tests(tests)
+
+
+def judge_tests(tests: list[TestResult]) -> Error | None:
+    if failed := [test for test in tests if test.outcome in ("failed", "error")]:
+        message = f"{len(failed)} of {len(tests)} tests failed; the first is {failed[0].id}"
+        return Error(kind=ErrorKind.CHECK, message=message)
+    if not any(test.outcome == "passed" for test in tests):
+        message = "every test was skipped" if tests else "no test was collected"
+        return Error(kind=ErrorKind.EMPTY, message=message)
+    return None

@@ -20,11 +20,17 @@ from kernelyard.worker.checks.memory import OutOfBounds, check_memory
 from kernelyard.worker.checks.outputs import written_of
 from kernelyard.worker.checks.reference import Reference, Study
 from kernelyard.worker.checks.reuse import check_reuse
+from kernelyard.worker.costs import PRECISIONS as PRECISIONS  # Released here.
 from kernelyard.worker.costs import work_of
 from kernelyard.worker.facts.observer import Observer
 from kernelyard.worker.gpu import Gpu
 from kernelyard.worker.packing import PackedArguments, packed
 from kernelyard.worker.protocol import CallFacts, Choices, Prepared, RowFailed, Work
+from kernelyard.worker.timers.method import INPUT_BYTES as INPUT_BYTES  # Released here.
+from kernelyard.worker.timers.method import MAX_CALLS as MAX_CALLS  # Released here.
+from kernelyard.worker.timers.method import MAX_GRAPH_US as MAX_GRAPH_US  # Released here.
+from kernelyard.worker.timers.method import MEMORY_SHARE as MEMORY_SHARE  # Released here.
+from kernelyard.worker.timers.method import MIN_CALLS as MIN_CALLS  # Released here.
 from kernelyard.worker.timers.method import EagerMethod, GraphMethod, Method, Timer
 from kernelyard.worker.tuning import Tuning
 from kernelyard.worker.weights import held_by, storage_bytes

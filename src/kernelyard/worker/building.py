@@ -2,7 +2,8 @@
 
 import re
 import sys
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,3 +75,11 @@ def build_operators(_send_event: object = None) -> str:
     # A job asks for sm_90a, and the extension's builds go by the GPU's own name.
     archs = [re.sub(r"^(sm_\d+)a$", r"\1", arch) for arch in target.archs]
     return builder.build_extension(builder.default_target(target.backend, archs)).toolkit_version
+
+
+@contextmanager
+def compiling() -> Iterator[None]:  # Released here.
+    try:
+        yield
+    except BuildError as error:
+        raise blame(error) from error

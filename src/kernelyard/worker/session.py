@@ -82,7 +82,7 @@ class Session:
         if self._gpu:
             self._gpu.make_room()
 
-    def prepare(self, impl: str, modes: list[Mode], capture: bool, time_wrong: bool) -> Prepared:
+    def prepare(self, impl: str, modes: list[Mode], capture: bool, time_wrong: bool = False) -> Prepared:
         with self._row(impl):
             return self._bench.prepare(impl, modes, capture, time_wrong)
 

@@ -15,7 +15,12 @@ from kernelyard.schema import ErrorKind, TestResult
 MAX_MESSAGE_LENGTH = 4000
 
 
-def run_pytest(on_result: Callable[[TestResult], None], args: list[str]) -> None:
+def run_tests(send_event: Callable[[TestResult], None], args: list[str]) -> None:
+    """As a worker calls it."""
+    run_pytest(args, send_event)
+
+
+def run_pytest(args: list[str], on_result: Callable[[TestResult], None]) -> None:
     """Returns when pytest ran to its end, whether or not the tests passed."""
     wrap_extension_loads()
     reporter, stderr = _Reporter(on_result), _Tee(sys.stderr)

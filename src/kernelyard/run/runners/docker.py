@@ -28,6 +28,7 @@ IMAGE_UID = 10001
 # What `requests` raises, when the engine is out of reach, is an OSError.
 ENGINE_ERRORS = (DockerException, OSError)
 SIGNALLED = 128
+ENGINE_LOST = 125  # Released here.
 
 
 class DockerProcess:

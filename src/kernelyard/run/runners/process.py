@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -19,6 +20,9 @@ from kernelyard.run.environment import ordinary_variables
 from kernelyard.run.runners.base import STEADY_HEAP, STOP_LIMIT_S, Launch, Process
 from kernelyard.schema import ErrorKind
 from kernelyard.settings import Settings
+
+# Released here. `ordinary_variables` decides what a job gets.
+SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)(_|$)", re.IGNORECASE)
 
 
 class SupervisedProcess:

@@ -26,11 +26,15 @@ def blamed(version: str, doing: str = "") -> Iterator[None]:
         raise JobStopped(stop.kind, message) from stop
 
 
+def gate_bar(max_slowdown: float, margin: float) -> str:
+    return f"over {max_slowdown * 100:g}% plus the timer's margin of {margin * 100:g}%"
+
+
 def gate_cautions(max_slowdown: float, compared_on_cpu: bool) -> Iterator[str]:
     allowed = f"{max_slowdown * 100:g}%"
     if compared_on_cpu:
-        bar = f"{allowed} plus the timer's margin of {paired_repeatability('call', 'wall'):.0%}"
-        yield f"On a CPU, a row fails only if it is slower by over {bar}."
+        bar = gate_bar(max_slowdown, paired_repeatability("call", "wall"))
+        yield f"On a CPU, a row fails only if it is slower by {bar}."
     if max_slowdown >= 1:
         meant = f"For {max_slowdown:g}%, give {max_slowdown / 100:g}."
         yield f"max_slowdown is a share, so {max_slowdown:g} lets a row be {allowed} slower. {meant}"
