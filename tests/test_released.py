@@ -37,8 +37,15 @@ def a_job():
 
 
 @pytest.fixture
-def control(tmp_path):
-    return Control(a_job(), Settings(), tmp_path / "log", threading.Event(), lambda job: None)
+def states():
+    """Of the control's own job, at each update."""
+    return []
+
+
+@pytest.fixture
+def control(tmp_path, states):
+    job, settings = a_job(), Settings(max_wait_s=120)
+    return Control(job, settings, tmp_path / "log", threading.Event(), lambda _: states.append(job.state))
 
 
 @pytest.fixture
@@ -51,9 +58,10 @@ def statuses(job):
     return {row.impl: row.status for row in job.rows}
 
 
-def test_run_job_fills_in_its_controls_job(control, runner, tmp_path):
+def test_run_job_fills_in_its_controls_job(control, states, runner, tmp_path):
     job = run_job(Leases(control.settings), runner, Peaks(tmp_path), control, tmp_path)
     assert job is control.job
+    assert {"building", "running"} <= set(states)
     assert (job.state, statuses(job)) == ("failed", {"right": "ok", "wrong": "wrong"})
     assert judge(job) == job.error
 

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernelyard.gpus import Lease, Leases
 from kernelyard.node import Node, emitter
 from kernelyard.run.engine import Engine, waiting
 from kernelyard.run.environment import mask_for
-from kernelyard.run.events import Changed, Learned, Noted, Warned, apply
+from kernelyard.run.events import Changed, Emit, Learned, Noted, Warned, apply
 from kernelyard.run.fitness import MIN_FREE_MIB, Fitness
 from kernelyard.run.limits import JobLog, Limits
 from kernelyard.run.peaks import PROBES, Peaks
@@ -69,19 +70,25 @@ class Control:
         self.limits.log.trim()
 
 
-class _NodeOfParts(Node):
-    def __init__(self, settings: Settings, leases: Leases, runner: Runner, peaks: Peaks) -> None:
-        self._settings, self._leases, self._runner, self._peaks = settings, leases, runner, peaks
-        self._fitness = Fitness(settings, runner, MIN_FREE_MIB)
+class _ControlledNode(Node):
+    def __init__(self, leases: Leases, runner: Runner, peaks: Peaks, control: Control) -> None:
+        self._settings, self._leases, self._runner, self._peaks = control.settings, leases, runner, peaks
+        self._fitness = Fitness(control.settings, runner, MIN_FREE_MIB)
+        self._limits = control.limits
+
+    def _run(self, job: Job, limits: Limits, uploads: Path, files: Path, emit: Emit) -> Error | None:
+        self._limits.log = limits.log  # The node's is the one that it flushes at the end.
+        return super()._run(job, self._limits, uploads, files, emit)
 
 
 def run_job(leases: Leases, runner: Runner, peaks: Peaks, control: Control, uploads: Path) -> Job:
-    ended = _NodeOfParts(control.settings, leases, runner, peaks).run(
+    ended = _ControlledNode(leases, runner, peaks, control).run(
         control.job,
         log=control.log,
         uploads=uploads,
         cancel=control.limits.cancel,
         on_update=control.on_update,
+        on_event=partial(apply, control.job),
     )
     apply(control.job, Changed(dict(ended)))
     return control.job
