@@ -39,18 +39,19 @@ def duplicate(values: Values) -> Values:
     """A copy with the same strides and the same sharing of memory."""
     leaves, structure = tree_flatten(values)
     copied: dict[int, Any] = {}
+    return tuple(tree_unflatten([_copy_of(leaf, copied) for leaf in leaves], structure))
 
-    def copy_of(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            if leaf.is_conj() or leaf.is_neg():  # `deepcopy` would work the sign into the bytes.
-                flip = torch.conj if leaf.is_conj() else torch._neg_view
-                return flip(copy_of(flip(leaf))).requires_grad_(leaf.is_leaf and leaf.requires_grad)
-            return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
-        # Or the reference would see what the call did to them, and agree with it.
-        holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
-        return copy.deepcopy(leaf, copied) if holds_values else leaf
 
-    return tuple(tree_unflatten(map(copy_of, leaves), structure))
+def _copy_of(leaf: Any, copied: dict[int, Any]) -> Any:
+    """Not a closure: one that calls itself is a cycle, which would keep every copy in memory."""
+    if isinstance(leaf, Tensor):
+        if leaf.is_conj() or leaf.is_neg():  # `deepcopy` would work the sign into the bytes.
+            flip = torch.conj if leaf.is_conj() else torch._neg_view
+            return flip(_copy_of(flip(leaf), copied)).requires_grad_(leaf.is_leaf and leaf.requires_grad)
+        return copy.deepcopy(leaf if leaf.is_leaf else leaf.detach(), copied)
+    # Or the reference would see what the call did to them, and agree with it.
+    holds_values = isinstance(leaf, torch.nn.Module | numpy.ndarray) or is_dataclass(leaf)
+    return copy.deepcopy(leaf, copied) if holds_values else leaf
 
 
 class Saved:
