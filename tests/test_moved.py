@@ -29,6 +29,8 @@ def test_a_renamed_class_keeps_its_released_name():
         (".worker.checking:ReferenceFailed", ".worker.checks.reference:SuiteFailed"),
         (".worker.checking:any_unwritten", ".worker.checks.tensors:any_unwritten"),
         (".worker.compare:real", ".worker.checks.tensors:plain"),
+        (".run.verdict:judge", ".released.suites:judge"),
+        ("_service.api.access:give_cookie", "_service.access.http:give_owners_cookie"),
         ("_service.api.access:take_cookie", "_service.access.http:end_cookie"),
     ],
 )
